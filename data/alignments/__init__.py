@@ -1,0 +1,1 @@
+"""From BAM, SAM and CRAM files to the stored table of fragments."""

@@ -1,0 +1,95 @@
+"""The BGZF container of BAM files (SAM specification, section 4.1), inflated by libdeflate."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from typing import IO
+
+import numpy as np
+from deflate import _deflate
+from llvmlite.binding import load_library_permanently
+from numba import njit, types
+
+from data.errors import InputError
+
+READ_BYTES = 1 << 20
+READ_AHEAD = 4  # stretches being inflated while one is parsed
+MAX_BLOCK = 1 << 16
+END_MARKER = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+
+# The wheel's Python functions take the GIL back after every 64 kB block, which stalls the reader
+# whenever another thread runs Python. Its C functions need no GIL.
+load_library_permanently(_deflate.__file__)
+_open = types.ExternalFunction("libdeflate_alloc_decompressor", types.uintp())
+_close = types.ExternalFunction("libdeflate_free_decompressor", types.void(types.uintp))
+_gunzip = types.ExternalFunction("libdeflate_gzip_decompress", types.int32(*[types.uintp] * 6))
+
+
+@njit(cache=True, nogil=True)
+def _two_bytes(raw: np.ndarray, at: int) -> int:
+    return int(raw[at]) + 256 * int(raw[at + 1])
+
+
+@njit(cache=True, nogil=True)
+def _find_blocks(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> int:
+    """Fill the offsets of the whole blocks in `raw`. Return their number, or -1 if one is malformed."""
+    count = 0
+    while packed[count] + 12 <= len(raw):
+        at = packed[count]
+        if raw[at] != 31 or raw[at + 1] != 139 or not raw[at + 3] & 4:
+            return -1
+        field, header_end, size = at + 12, at + 12 + _two_bytes(raw, at + 10), 0
+        if header_end > len(raw):
+            break
+        while field + 6 <= header_end:
+            if raw[field] == ord("B") and raw[field + 1] == ord("C"):
+                size = _two_bytes(raw, field + 4) + 1
+            field += 4 + _two_bytes(raw, field + 2)
+        if size < len(END_MARKER):
+            return -1
+        if at + size > len(raw):
+            break
+        content = _two_bytes(raw, at + size - 4) + (_two_bytes(raw, at + size - 2) << 16)
+        if content > MAX_BLOCK:
+            return -1
+        packed[count + 1], inflated[count + 1] = at + size, inflated[count] + content
+        count += 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _inflate_into(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray, out: np.ndarray) -> bool:
+    """True if every block has the length and checksum that it states."""
+    state, failed = _open(), 0
+    for block in range(len(packed) - 1):
+        source, target = raw[packed[block] : packed[block + 1]], out[inflated[block] : inflated[block + 1]]
+        failed |= _gunzip(state, source.ctypes.data, len(source), target.ctypes.data, len(target), 0)
+    _close(state)
+    return failed == 0
+
+
+def _inflate(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> np.ndarray:
+    out = np.empty(inflated[-1], np.uint8)
+    if not _inflate_into(raw, packed, inflated, out):
+        raise InputError("a compressed block is corrupt")
+    return out
+
+
+def inflate(stream: IO[bytes], executor: Executor, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
+    """The stream's content, in order, as byte arrays. `advance` is told of each stretch read."""
+    pending: deque[Future[np.ndarray]] = deque()
+    rest = last = b""
+    while fresh := stream.read(READ_BYTES):
+        raw = np.frombuffer(rest + fresh, np.uint8)
+        packed, inflated = np.zeros((2, len(raw) // len(END_MARKER) + 2), np.int64)
+        count = _find_blocks(raw, packed, inflated)
+        if count < 0:
+            raise InputError("a compressed block is corrupt")
+        pending.append(executor.submit(_inflate, raw, packed[: count + 1], inflated[: count + 1]))
+        rest, last = raw[packed[count] :].tobytes(), raw[-len(END_MARKER) :].tobytes()
+        advance(len(fresh))
+        if len(pending) > READ_AHEAD:
+            yield pending.popleft().result()
+    if rest or last != END_MARKER:
+        raise InputError("the file is truncated")
+    yield from (future.result() for future in pending)

@@ -1,0 +1,167 @@
+"""The stored evidence: a library's fragments, free of any annotation, in Parquet, readable by region.
+
+A library's folder holds `fragments.parquet` (a row per alignment of a fragment, in sorted runs),
+`chains.npy`, `copies.npy` (the multi-mapping groups and their sizes) and `library.json`.
+"""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data.alignments import bgzf, pairing
+from data.alignments.chains import no_chains
+from data.alignments.records import READ, parse_reads
+from data.alignments.source import Header, bam_bytes, read_header
+from data.contigs import CONTIG_STRIDE
+from data.errors import InputError
+
+FORMAT = 1
+PAIRING_READS = 1 << 16  # reads gathered before mates are sought: few enough to stay in the CPU's cache
+RUN_ROWS = 1 << 20  # fragments sorted together
+GROUP_ROWS = 1 << 15  # fragments in a Parquet row group, the least that a query reads
+_FROM_START = ("left_end", "right_start", "end")  # stored as distances from `start`, which compress well
+_SCHEMA = pa.schema(
+    [pa.field(name, pa.int32(), nullable=False) for name in pairing.COLUMNS]
+    + [pa.field("group", pa.uint64(), nullable=False)]
+)
+
+
+class Evidence(NamedTuple):
+    folder: Path
+    contigs: list[str]
+    lengths: list[int]
+    unique: int  # fragments with one alignment
+    multi_mapped: int  # fragments with several
+    filtered: int  # unmapped, failed by the sequencer, or with mates that no molecule could give
+    extents: np.ndarray  # (row group, 3): first and last start on the file's own axis, and rows
+
+
+class Fragments(NamedTuple):
+    """Alignments of fragments. Coordinates are 0-based, half-open and within the chromosome."""
+
+    contig: np.ndarray  # (fragment,)
+    start: np.ndarray
+    left_end: np.ndarray
+    right_start: np.ndarray
+    end: np.ndarray
+    left_chain: np.ndarray
+    right_chain: np.ndarray
+    flags: np.ndarray  # the bits of `data.alignments.pairing`
+    share: np.ndarray  # 1 / the number of alignments of the fragment
+    unique: np.ndarray  # the aligner found no other place for it
+    links: np.ndarray  # (chain, 3) of `data.alignments.chains`
+
+
+def gather_evidence(
+    path: Path,
+    store: Path,
+    executor: Executor,
+    genome: Path | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Evidence:
+    """Read an alignment file into `store`, unless that holds it already.
+
+    A file is known by its path, size and times of change. `executor` inflates its blocks, `genome`
+    decodes a CRAM, and `advance` is told how many bytes were read.
+    """
+    header, stat = read_header(path), path.stat()
+    identity = repr((FORMAT, str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    folder = store / hashlib.sha256(identity.encode()).hexdigest()[:24]
+    if folder.exists():
+        advance(stat.st_size)
+    else:
+        store.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=store, prefix=".partial-") as scratch:
+            draft = Path(scratch, folder.name)
+            draft.mkdir()
+            try:
+                with bam_bytes(path, header, genome) as stream:
+                    _write(bgzf.inflate(stream, executor, advance), header, draft)
+            except InputError as error:
+                raise InputError(f"cannot read {path}: {error}") from error
+            with suppress(OSError):  # another run stored the same file first
+                draft.rename(folder)
+    facts = json.loads((folder / "library.json").read_text())
+    evidence = Evidence(folder, **facts | {"extents": np.array(facts["extents"], np.int64).reshape(-1, 3)})
+    if not len(evidence.extents):
+        raise InputError(f"{path} has no aligned reads")
+    return evidence
+
+
+def _write(stretches: Iterator[np.ndarray], header: Header, folder: Path) -> None:
+    facts: dict[str, Any] = {"contigs": header.contigs, "lengths": header.lengths}
+    facts |= {"unique": 0, "filtered": 0, "extents": []}
+    chains, reads, run, multi_mapped = no_chains(), [np.empty(0, READ)], [], []
+
+    def pair(last: bool) -> None:
+        rows, group, filtered, waiting = pairing.pair_reads(reads, last)
+        reads[:] = [waiting]
+        run.append((rows, group))
+        multi_mapped.append(group[group != 0])
+        facts["filtered"] += filtered
+        facts["unique"] += len(group) - len(multi_mapped[-1])
+        if last or sum(len(rows) for rows, _ in run) >= RUN_ROWS:
+            facts["extents"] += _write_run(writer, *map(np.concatenate, zip(*run, strict=True)))
+            run.clear()
+
+    with pq.ParquetWriter(
+        folder / "fragments.parquet",
+        _SCHEMA,
+        compression="lz4",
+        use_dictionary=False,
+        write_statistics=False,
+        column_encoding="DELTA_BINARY_PACKED",
+    ) as writer:
+        for block, filtered, chains in parse_reads(stretches, len(header.contigs)):  # noqa: B007
+            reads.append(block)
+            facts["filtered"] += filtered
+            if sum(map(len, reads)) >= PAIRING_READS + 2 * len(reads[0]):
+                pair(last=False)
+        pair(last=True)
+    groups, copies = np.unique(np.concatenate(multi_mapped), return_counts=True)
+    np.save(folder / "copies.npy", np.stack([groups, copies.astype(np.uint64)]))
+    np.save(folder / "chains.npy", chains.links[: chains.count[0]])
+    (folder / "library.json").write_text(json.dumps(facts | {"multi_mapped": len(groups)}))
+
+
+def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) -> list[list[int]]:
+    """Sort fragments, write them, and return the extents of their row groups."""
+    position = rows[:, pairing.CONTIG].astype(np.int64) * CONTIG_STRIDE + rows[:, pairing.START]
+    order, extents = np.argsort(position, kind="stable"), []
+    for at in range(0, len(order), GROUP_ROWS):
+        chosen = order[at : at + GROUP_ROWS]
+        columns = dict(zip(pairing.COLUMNS, rows.take(chosen, axis=0).T.copy(), strict=True))
+        columns |= {name: columns[name] - columns["start"] for name in _FROM_START}
+        writer.write_table(pa.table(columns | {"group": group[chosen]}, schema=_SCHEMA))
+        extents.append([int(position[chosen[0]]), int(position[chosen[-1]]), len(chosen)])
+    return extents
+
+
+def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragments:
+    """All fragments; or those that start in `spans` (span, 2) of the file's axis, and some near them."""
+    first, last, _ = evidence.extents.T
+    wanted = np.ones(len(first), bool)
+    if spans is not None:
+        low, high = np.sort(spans, axis=0).T
+        wanted = np.searchsorted(low, last, "right") > np.searchsorted(high, first, "right")
+    with pq.ParquetFile(evidence.folder / "fragments.parquet") as file:
+        table = file.read_row_groups(np.flatnonzero(wanted).tolist(), use_threads=False)
+    columns = {name: table[name].to_numpy() for name in _SCHEMA.names}
+    columns |= {name: columns[name] + columns["start"] for name in _FROM_START}
+    group = columns.pop("group")
+    unique, share = group == 0, np.ones(len(group), np.float32)
+    if not unique.all():
+        groups, copies = np.load(evidence.folder / "copies.npy", mmap_mode="r")
+        share[~unique] = 1 / copies[np.searchsorted(groups, group[~unique])]
+    links = np.load(evidence.folder / "chains.npy", mmap_mode="c")
+    columns = {name: np.require(values, requirements="W") for name, values in columns.items()}
+    return Fragments(**columns, share=share, unique=unique, links=np.asarray(links))

@@ -1,0 +1,184 @@
+"""BAM records (SAM specification, section 4.2) to a table of aligned reads.
+
+numba checks no bounds, so every length that a record states is checked against the record's end.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+
+from data.alignments.chains import Chains, enlarged, extend, mix, no_chains
+from data.contigs import MAX_COORDINATE
+from data.errors import InputError
+
+PAIRED, UNMAPPED, MATE_UNMAPPED, REVERSE, FIRST, LAST = 0x1, 0x4, 0x8, 0x10, 0x40, 0x80
+SECONDARY, QC_FAIL, SUPPLEMENTARY = 0x100, 0x200, 0x800
+CONSUMES_REFERENCE = 0b110001101  # a bit for each of the CIGAR operations M, D, N, = and X
+SKIP = 3  # the operation N
+FIXED_BYTES = 36
+MAX_RECORD_BYTES = 1 << 28
+
+READ = np.dtype(
+    [
+        ("key", "u8"),  # equal in the two mates of one alignment
+        ("group", "u8"),  # equal in all alignments of a multi-mapped fragment, else 0
+        ("contig", "i4"),
+        ("start", "i4"),
+        ("end", "i4"),
+        ("chain", "i4"),
+        ("flag", "u2"),
+        ("splice_strand", "i1"),  # from the XS tag: 1, -1 or 0
+    ],
+    align=True,
+)
+DONE, FULL, MALFORMED = range(3)
+
+_VALUE_BYTES = np.zeros(256, np.int64)
+_VALUE_BYTES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
+_NH, _XS, _CG = (int.from_bytes(tag, "little") for tag in (b"NH", b"XS", b"CG"))
+
+
+@intrinsic
+def _load(_context: Any, buffer: Any, at: Any, kind: Any) -> Any:
+    """The integer of type `kind` at any byte of `buffer`, widened to int64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer = context.get_value_type(kind.instance_type).as_pointer()
+        value = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), pointer), align=1)
+        return context.cast(builder, value, kind.instance_type, types.int64)
+
+    return types.int64(buffer, types.int64, kind), generate
+
+
+@njit(cache=True, nogil=True)
+def _hash_name(raw: np.ndarray, at: int, end: int) -> np.uint64:
+    """A name's hash, less any /1 or /2."""
+    if end - at > 2 and raw[end - 2] == ord("/") and ord("1") <= raw[end - 1] <= ord("2"):
+        end -= 2
+    state = np.uint64(end - at)
+    while at + 8 <= end:
+        state, at = mix(mix(state, _load(raw, at, np.int64)), 0), at + 8
+    tail = 0
+    for index in range(at, end):
+        tail = tail << 8 | _load(raw, index, np.uint8)
+    return mix(mix(state, tail), 0)
+
+
+@njit(cache=True, nogil=True)
+def _scan_tags(raw: np.ndarray, at: int, end: int) -> tuple[bool, int, int, int]:
+    """Whether the tags are well formed; then NH, the XS strand and where CG's length stands (or 0)."""
+    copies, strand, long_cigar = 1, 0, 0
+    while at + 4 <= end:
+        tag, kind = _load(raw, at, np.uint16), _load(raw, at + 2, np.uint8)
+        at += 3
+        size = _VALUE_BYTES[kind]
+        if kind == ord("Z") or kind == ord("H"):
+            while at + size < end and raw[at + size]:
+                size += 1
+            size += 1
+        elif kind == ord("B") and at + 5 <= end and _VALUE_BYTES[raw[at]]:
+            size = 5 + _VALUE_BYTES[raw[at]] * _load(raw, at + 1, np.uint32)
+            long_cigar = at + 1 if tag == _CG and raw[at] == ord("I") else long_cigar
+        elif size == 0 or at + size > end:
+            break
+        elif tag == _NH:
+            copies = _load(raw, at, np.uint8) if size == 1 else _load(raw, at, np.uint16)
+        elif tag == _XS and kind == ord("A"):
+            strand = int(raw[at] == ord("+")) - int(raw[at] == ord("-"))
+        at += size
+    return at == end, copies, strand, long_cigar
+
+
+@njit(cache=True, nogil=True)
+def _parse(
+    raw: np.ndarray, contigs: int, reads: np.ndarray, links: np.ndarray, slots: np.ndarray, used: np.ndarray
+) -> tuple[int, int, int, int]:
+    """Fill `reads`. Return why it stopped, the bytes consumed, the reads made and the fragments filtered."""
+    at = count = filtered = 0
+    while at + 4 <= len(raw):
+        end = at + 4 + _load(raw, at, np.uint32)
+        if not FIXED_BYTES <= end - at <= MAX_RECORD_BYTES:
+            return MALFORMED, at, count, filtered
+        if end > len(raw):
+            break
+        contig, start = _load(raw, at + 4, np.int32), _load(raw, at + 8, np.int32)
+        operations, flag = _load(raw, at + 16, np.uint16), _load(raw, at + 18, np.uint16)
+        bases, cigar = _load(raw, at + 20, np.uint32), at + FIXED_BYTES + _load(raw, at + 12, np.uint8)
+        tags = cigar + 4 * operations + (bases + 1) // 2 + bases
+        sound, copies, splice_strand, long_cigar = _scan_tags(raw, tags, end)
+        if not sound or contig >= contigs:
+            return MALFORMED, at, count, filtered
+
+        unplaced = bool(flag & UNMAPPED) or contig < 0 or start < 0 or operations == 0
+        # Without NH, a primary alignment cannot know of its secondary ones, so it counts in full.
+        if unplaced or flag & (QC_FAIL | SUPPLEMENTARY) or (flag & SECONDARY and copies < 2):
+            stands_for_fragment = not (flag & (SECONDARY | SUPPLEMENTARY) or flag & PAIRED and flag & LAST)
+            mate_counts = flag & (PAIRED | MATE_UNMAPPED | QC_FAIL) == PAIRED
+            filtered += stands_for_fragment and not mate_counts
+            at = end
+            continue
+
+        name = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
+        if long_cigar:
+            cigar, operations = long_cigar + 4, _load(raw, long_cigar, np.uint32)
+        if count == len(reads) or used[0] + operations > len(links):
+            return FULL, at, count, filtered
+        position, junctions = start, 0
+        for index in range(operations):
+            operation = _load(raw, cigar + 4 * index, np.uint32)
+            length = (operation >> 4) * (CONSUMES_REFERENCE >> (operation & 15) & 1)
+            if operation & 15 == SKIP and length:
+                junctions = extend(links, slots, used, junctions, position, position + length)
+            position += length
+        if position > MAX_COORDINATE:
+            return MALFORMED, at, count, filtered
+
+        read = reads[count]
+        # A fragment has one primary pair, but its secondary pairs differ only in where they lie.
+        place = start + _load(raw, at + 28, np.int32) + (contig << 33)
+        read["key"] = mix(name, place) if flag & SECONDARY else name
+        read["group"] = name | np.uint64(1) if copies > 1 else np.uint64(0)
+        read["contig"], read["start"], read["end"], read["chain"] = contig, start, position, junctions
+        read["flag"], read["splice_strand"] = flag, splice_strand
+        count, at = count + 1, end
+    return DONE, at, count, filtered
+
+
+def _after_header(stretches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    buffer = bytearray()
+
+    def integer(at: int) -> int:
+        while len(buffer) < at + 4:
+            if (stretch := next(stretches, None)) is None:
+                raise InputError("the file is truncated")
+            buffer.extend(stretch.data)
+        return int.from_bytes(buffer[at : at + 4], "little")
+
+    at = 8 + integer(4)
+    for _ in range(integer(at)):
+        at += 8 + integer(at + 4)
+    integer(at)
+    return chain([np.frombuffer(buffer, np.uint8)[at + 4 :]], stretches)
+
+
+def parse_reads(stretches: Iterator[np.ndarray], contigs: int) -> Iterator[tuple[np.ndarray, int, Chains]]:
+    """From a BAM's inflated bytes: blocks of `READ`s, the fragments filtered meanwhile, all chains so far."""
+    chains, rest = no_chains(), np.empty(0, np.uint8)
+    for stretch in _after_header(stretches):
+        rest, status = np.concatenate([rest, stretch]) if len(rest) else stretch, FULL
+        while status == FULL:
+            reads = np.empty(1 << 16, READ)
+            status, consumed, count, filtered = _parse(rest, contigs, reads, *chains)
+            if status == MALFORMED:
+                raise InputError("an alignment record is corrupt")
+            if status == FULL and count < len(reads):
+                chains = enlarged(chains)
+            rest = rest[consumed:]
+            yield reads[:count], filtered, chains
+    if len(rest):
+        raise InputError("the file is truncated")

@@ -1,0 +1,32 @@
+"""Chromosome names, and one axis on which all chromosomes lie end to end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.errors import InputError, first_few
+
+CONTIG_STRIDE = 1 << 32  # a position on the common axis is contig * CONTIG_STRIDE + 0-based coordinate
+MAX_COORDINATE = (1 << 31) - 1  # the SAM specification's limit
+
+
+def bare_name(name: str) -> str:
+    bare = name.lower().removeprefix("chr")
+    return "m" if bare == "mt" else bare
+
+
+def match_contigs(annotated: Sequence[str], others: Sequence[str], source: str) -> np.ndarray:
+    """For each annotated chromosome, its index among `others`, or -1.
+
+    Names match exactly if they can, else without regard to case, a `chr` prefix, or `M` against `MT`.
+    """
+    exact = {name: index for index, name in enumerate(others)}
+    taken = set(annotated)
+    loose = {bare_name(name): index for index, name in enumerate(others) if name not in taken}
+    found = np.array([exact.get(name, loose.get(bare_name(name), -1)) for name in annotated], np.int64)
+    if (found < 0).all():
+        raise InputError(
+            f"no chromosome name in {source} ({first_few(others)}) "
+            f"matches the annotation's ({first_few(annotated)})"
+        )
+    return found

@@ -1,0 +1,31 @@
+"""Lists of unequal length, held as one flat array and the offsets at which each list begins."""
+
+import numpy as np
+
+
+def offsets(sizes: np.ndarray) -> np.ndarray:
+    """List i is `flat[first[i]:first[i + 1]]`."""
+    first = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=first[1:])
+    return first
+
+
+def owners(first: np.ndarray) -> np.ndarray:
+    """The list that each flat element belongs to."""
+    return np.repeat(np.arange(len(first) - 1), np.diff(first))
+
+
+def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ranges `start, ..., start + size - 1`, end to end."""
+    first = offsets(sizes)
+    return np.arange(first[-1]) + np.repeat(starts - first[:-1], sizes)
+
+
+def overlap_groups(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Number the chains of overlapping half-open intervals, from left to right."""
+    order = np.argsort(start, kind="stable")
+    opens = np.ones(len(start), bool)
+    opens[1:] = start[order][1:] >= np.maximum.accumulate(end[order])[:-1]
+    group = np.empty(len(start), np.int64)
+    group[order] = np.cumsum(opens) - 1
+    return group

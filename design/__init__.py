@@ -1,0 +1,1 @@
+"""Planning of future experiments, from the models that the analyses fit."""

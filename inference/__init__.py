@@ -1,0 +1,1 @@
+"""The analyses, and the engines, learning and running that they share."""

@@ -1,0 +1,1 @@
+"""What is learned across loci before any one of them is fitted: library bias and the priors."""

@@ -1,0 +1,1 @@
+"""The NumPyro models, their distributions, and the fragment geometry that feeds them."""
