@@ -165,7 +165,7 @@ def _place(
             a, b = _last_at_or_before(edges, 0, pieces, first), _last_at_or_before(edges, 0, pieces, left_last)
             c, d = _last_at_or_before(edges, 0, pieces, right_first), _last_at_or_before(edges, 0, pieces, last)
             left_jump, right_jump = first - start - SLACK, end - 1 - SLACK - last  # introns trimmed away
-            key = mix(mix(np.uint64(locus + 1), a << 32 | b), c << 32 | d)
+            key = mix(mix(mix(np.uint64(1), locus), a << 32 | b), c << 32 | d)
             key = mix(mix(key, left_chains[row] << 32 | right_chains[row]), left_jump << 32 ^ right_jump)
             key = mix(key, flag & FIRST_REVERSE)
 

@@ -23,7 +23,7 @@ MARGIN = 3  # bases that they reach beyond the molecule
 STRAY = 1e-3  # the share of fragments whose length is anything at all
 
 _digits = np.arange(HEXAMERS)[:, None] >> 2 * np.arange(6) & 3
-REVERSE_COMPLEMENT = np.r_[(3 - _digits) @ 4 ** np.arange(5, -1, -1), HEXAMERS]
+REVERSE_COMPLEMENT = np.r_[(3 - _digits) @ 4 ** np.arange(5, -1, -1), HEXAMERS].astype(np.uint16)
 
 
 class Bias(NamedTuple):

@@ -1,8 +1,8 @@
 """The BGZF container of BAM files (SAM specification, section 4.1), inflated by libdeflate."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
@@ -13,7 +13,6 @@ from numba import njit, types
 from data.errors import InputError
 
 READ_BYTES = 1 << 20
-READ_AHEAD = 4  # stretches being inflated while one is parsed
 MAX_BLOCK = 1 << 16
 END_MARKER = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -75,9 +74,8 @@ def _inflate(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> np.nd
     return out
 
 
-def inflate(stream: IO[bytes], executor: Executor, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
-    """The stream's content, in order, as byte arrays. `advance` is told of each stretch read."""
-    pending: deque[Future[np.ndarray]] = deque()
+def _whole_blocks(stream: IO[bytes]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Stretches of the stream, with their blocks' offsets before and after inflating."""
     rest = last = b""
     while fresh := stream.read(READ_BYTES):
         raw = np.frombuffer(rest + fresh, np.uint8)
@@ -85,11 +83,21 @@ def inflate(stream: IO[bytes], executor: Executor, advance: Callable[[int], None
         count = _find_blocks(raw, packed, inflated)
         if count < 0:
             raise InputError("a compressed block is corrupt")
-        pending.append(executor.submit(_inflate, raw, packed[: count + 1], inflated[: count + 1]))
+        yield raw, packed[: count + 1], inflated[: count + 1]
         rest, last = raw[packed[count] :].tobytes(), raw[-len(END_MARKER) :].tobytes()
-        advance(len(fresh))
-        if len(pending) > READ_AHEAD:
-            yield pending.popleft().result()
     if rest or last != END_MARKER:
         raise InputError("the file is truncated")
-    yield from (future.result() for future in pending)
+
+
+def inflate(stream: IO[bytes], threads: int) -> Iterator[np.ndarray]:
+    """The stream's content, in order, as byte arrays. `threads` counts the caller's own."""
+    if threads == 1:
+        yield from (_inflate(*stretch) for stretch in _whole_blocks(stream))
+        return
+    pending: deque[Future[np.ndarray]] = deque()
+    with ThreadPoolExecutor(threads - 1) as pool:
+        for stretch in _whole_blocks(stream):
+            pending.append(pool.submit(_inflate, *stretch))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -7,8 +7,7 @@ A library's folder holds `fragments.parquet` (a row per alignment of a fragment,
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,11 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data.alignments import bgzf, pairing
-from data.alignments.chains import no_chains
+from data.alignments.chains import Chains, no_chains
 from data.alignments.records import READ, parse_reads
 from data.alignments.source import Header, bam_bytes, read_header
 from data.contigs import CONTIG_STRIDE
-from data.errors import InputError
+from data.errors import InputError, first_few
 
 FORMAT = 1
 PAIRING_READS = 1 << 16  # reads gathered before mates are sought: few enough to stay in the CPU's cache
@@ -61,43 +60,53 @@ class Fragments(NamedTuple):
     links: np.ndarray  # (chain, 3) of `data.alignments.chains`
 
 
-def gather_evidence(
-    path: Path,
-    store: Path,
-    executor: Executor,
-    genome: Path | None = None,
-    advance: Callable[[int], None] = lambda _: None,
-) -> Evidence:
-    """Read an alignment file into `store`, unless that holds it already.
+def gather_evidence(paths: Sequence[Path], store: Path, genome: Path | None = None, threads: int = 1) -> Evidence:
+    """Read the alignment files of one library's runs into `store`, unless that holds them already.
 
-    A file is known by its path, size and times of change. `executor` inflates its blocks, `genome`
-    decodes a CRAM, and `advance` is told how many bytes were read.
+    A file is known by its path, size and times of change. `genome` decodes a CRAM.
     """
-    header, stat = read_header(path), path.stat()
-    identity = repr((FORMAT, str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    headers, stats = [read_header(path) for path in paths], [(path.resolve(), path.stat()) for path in paths]
+    if any(header[:2] != headers[0][:2] for header in headers):
+        raise InputError(f"the runs {first_few(paths)} of one sample were aligned to different references")
+    identity = repr([FORMAT, *((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats)])
     folder = store / hashlib.sha256(identity.encode()).hexdigest()[:24]
-    if folder.exists():
-        advance(stat.st_size)
-    else:
+    if not folder.exists():
         store.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=store, prefix=".partial-") as scratch:
             draft = Path(scratch, folder.name)
             draft.mkdir()
-            try:
-                with bam_bytes(path, header, genome) as stream:
-                    _write(bgzf.inflate(stream, executor, advance), header, draft)
-            except InputError as error:
-                raise InputError(f"cannot read {path}: {error}") from error
-            with suppress(OSError):  # another run stored the same file first
+            _write(_reads(paths, headers, genome, threads), headers[0], draft)
+            with suppress(OSError):  # another run stored the same files first
                 draft.rename(folder)
-    facts = json.loads((folder / "library.json").read_text())
-    evidence = Evidence(folder, **facts | {"extents": np.array(facts["extents"], np.int64).reshape(-1, 3)})
+    evidence = open_evidence(folder)
     if not len(evidence.extents):
-        raise InputError(f"{path} has no aligned reads")
+        raise InputError(f"{first_few(paths)} has no aligned reads")
     return evidence
 
 
-def _write(stretches: Iterator[np.ndarray], header: Header, folder: Path) -> None:
+def open_evidence(folder: Path) -> Evidence:
+    facts = json.loads((folder / "library.json").read_text())
+    return Evidence(folder, **facts | {"extents": np.array(facts["extents"], np.int64).reshape(-1, 3)})
+
+
+def _reads(
+    paths: Sequence[Path], headers: list[Header], genome: Path | None, threads: int
+) -> Iterator[tuple[np.ndarray, int, Chains]]:
+    """`parse_reads` of each run in turn. Runs may use the same read names, so each has its own hashes."""
+    chains = no_chains()
+    for run, (path, header) in enumerate(zip(paths, headers, strict=True)):
+        try:
+            with bam_bytes(path, header, genome) as stream:
+                for reads, filtered, chains in parse_reads(bgzf.inflate(stream, threads), len(header.contigs), chains):  # noqa: B020
+                    if run:
+                        reads["key"] *= np.uint64(2 * run + 1)
+                        reads["group"] *= np.uint64(2 * run + 1)
+                    yield reads, filtered, chains
+        except InputError as error:
+            raise InputError(f"cannot read {path}: {error}") from error
+
+
+def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, folder: Path) -> None:
     facts: dict[str, Any] = {"contigs": header.contigs, "lengths": header.lengths}
     facts |= {"unique": 0, "filtered": 0, "extents": []}
     chains, reads, run, multi_mapped = no_chains(), [np.empty(0, READ)], [], []
@@ -121,7 +130,7 @@ def _write(stretches: Iterator[np.ndarray], header: Header, folder: Path) -> Non
         write_statistics=False,
         column_encoding="DELTA_BINARY_PACKED",
     ) as writer:
-        for block, filtered, chains in parse_reads(stretches, len(header.contigs)):  # noqa: B007
+        for block, filtered, chains in blocks:  # noqa: B007
             reads.append(block)
             facts["filtered"] += filtered
             if sum(map(len, reads)) >= PAIRING_READS + 2 * len(reads[0]):

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-from data.alignments.chains import Chains, enlarged, extend, mix, no_chains
+from data.alignments.chains import Chains, enlarged, extend, mix
 from data.contigs import MAX_COORDINATE
 from data.errors import InputError
 
@@ -166,9 +166,11 @@ def _after_header(stretches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     return chain([np.frombuffer(buffer, np.uint8)[at + 4 :]], stretches)
 
 
-def parse_reads(stretches: Iterator[np.ndarray], contigs: int) -> Iterator[tuple[np.ndarray, int, Chains]]:
+def parse_reads(
+    stretches: Iterator[np.ndarray], contigs: int, chains: Chains
+) -> Iterator[tuple[np.ndarray, int, Chains]]:
     """From a BAM's inflated bytes: blocks of `READ`s, the fragments filtered meanwhile, all chains so far."""
-    chains, rest = no_chains(), np.empty(0, np.uint8)
+    rest = np.empty(0, np.uint8)
     for stretch in _after_header(stretches):
         rest, status = np.concatenate([rest, stretch]) if len(rest) else stretch, FULL
         while status == FULL:

@@ -1,0 +1,1 @@
+"""The steps of `inference.fit`, from a study's files to its results."""

@@ -1,0 +1,99 @@
+"""Ragged counts to chunks of padded loci, ready for `vmap`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from data.loci import Loci
+from data.ragged import offsets, owners
+from inference.abundance.counts import Counts
+from inference.engines.batching import chunks, smallest_shape
+from models.abundance import Locus
+
+# Isoforms, genes, classes and windows. Every shape in use is compiled, so they are few; the last go on doubling.
+SHAPES = np.array([(4, 2, 12, 8), (8, 3, 32, 20), (16, 4, 64, 40), (32, 6, 128, 80), (64, 16, 320, 160)])
+SHAPES = np.vstack([SHAPES, SHAPES[-1] * 2 ** np.arange(1, 12)[:, None]])
+CHUNK_CELLS = 1 << 18  # of W and E together, so that a chunk stays in the CPU's cache
+TOTAL_RATE = 1e-3  # bases; it bounds the abundance of a gene that no window sees
+
+
+class Chunk(NamedTuple):
+    members: np.ndarray  # (locus,) within the batch; the last may be repeated
+    locus: Locus  # stacked; its priors are yet to be set
+    isoform: np.ndarray  # (locus, isoform) within the batch; -1 in the padding
+    window_bases: np.ndarray  # (locus, window)
+    lengths: np.ndarray  # (locus, library, isoform) effective length
+
+
+@njit(cache=True, nogil=True)
+def _fill(cells: np.ndarray, first: np.ndarray, columns: np.ndarray, members: np.ndarray, at: int, out: np.ndarray) -> None:
+    for index, locus in enumerate(members):
+        own, width = cells[first[locus] : first[locus + 1]], columns[locus]
+        for row in range(len(own) // width):
+            for column in range(width):
+                out[index, at, row, column] = own[np.uint64(row * width + column)]
+
+
+def _padded(
+    arrays: list[tuple[np.ndarray, np.ndarray]], columns: np.ndarray, members: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
+    """(locus, array, row, column), from ragged arrays of cells, each with the offsets of its loci."""
+    out = np.zeros((len(members), len(arrays), *shape), np.float32)
+    for at, (cells, first) in enumerate(arrays):
+        _fill(cells, first, columns, members, at, out)
+    return out
+
+
+def _genes(loci: Loci) -> tuple[np.ndarray, np.ndarray]:
+    """Each isoform's gene, counted within its locus, and each locus's number of genes."""
+    locus = owners(loci.first_isoform)
+    eldest = loci.first_isoform[locus] + loci.family
+    before = offsets(eldest == np.arange(len(eldest)))
+    return before[eldest] - before[loci.first_isoform[locus]], np.diff(before[loci.first_isoform])
+
+
+def make_chunks(
+    loci: Loci, counts: list[Counts], wanted: np.ndarray, per_sample_bias: bool, largest: int = 128
+) -> Iterator[Chunk]:
+    """The `wanted` (locus,) loci that have fragments, in chunks of at most `largest`."""
+    (gene, genes), isoforms, windows = _genes(loci), np.diff(loci.first_isoform), np.diff(loci.first_window)
+    classes, single = np.array([np.diff(own.classes.first_class) for own in counts]), np.ones_like(isoforms)
+    shape_of = smallest_shape(np.c_[isoforms, genes, classes.max(axis=0), windows], SHAPES)
+    wanted = wanted & classes.any(axis=0)
+
+    class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
+    weights = [(own.classes.cells, offsets(rows * isoforms)) for own, rows in zip(counts, classes, strict=True)]
+    first_cell = offsets(windows * isoforms)
+    exposures, lengths = [(own.exposure, first_cell) for own in counts], [(own.lengths, loci.first_isoform) for own in counts]
+    groups = [own.window_counts for own in counts]
+    groups = groups if per_sample_bias else [np.sum(groups, axis=0)]
+    by_window = [(values, loci.first_window) for values in [loci.window_bases.astype(np.float32), *groups]]
+    depth = np.add.reduceat(np.sum(groups, axis=0), loci.first_window[:-1])
+
+    for shape in np.unique(shape_of[wanted]):
+        columns, gene_rows, class_rows, window_rows = SHAPES[shape]
+        size = int(np.clip(CHUNK_CELLS // (len(counts) * columns * (class_rows + window_rows)), 1, largest))
+        alike = np.flatnonzero(wanted & (shape_of == shape))
+        # Loci of like size and depth need about as many steps, and a chunk takes as many as its slowest.
+        for members in chunks(alike[np.argsort(depth[alike] * (isoforms[alike] - 1.9), kind="stable")], size):
+            column = np.arange(columns)
+            isoform = np.where(column < isoforms[members, None], loci.first_isoform[members, None] + column, -1)
+            member = (gene[isoform][:, None] == np.arange(gene_rows)[:, None]) & (isoform >= 0)[:, None]
+            spliced = (loci.transcript[isoform] >= 0)[:, None]
+            windowed = _padded(by_window, single, members, (window_rows, 1))[..., 0]
+            locus = Locus(
+                class_counts=_padded(class_counts, single, members, (class_rows, 1))[..., 0],
+                weights=_padded(weights, isoforms, members, (class_rows, columns)),
+                window_counts=windowed[:, 1:],
+                exposure=_padded(exposures, isoforms, members, (window_rows, columns)),
+                bias_shape=np.ones((size, window_rows), np.float32),
+                spliced=(member & spliced).astype(np.float32),
+                unspliced=(member & ~spliced).astype(np.float32),
+                precision=np.zeros((size, len(counts), gene_rows), np.float32),
+                concentration=np.ones(size, np.float32),
+                unspliced_level=np.zeros((size, len(counts)), np.float32),
+                total_rate=np.full(size, TOTAL_RATE, np.float32),
+            )
+            yield Chunk(members, locus, isoform, windowed[:, 0], _padded(lengths, isoforms, members, (1, columns))[:, :, 0])

@@ -1,0 +1,70 @@
+"""A chunk of loci fitted twice: with the libraries apart, then with their isoform shares pooled."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from inference.abundance import programs
+from inference.abundance.padding import Chunk
+from inference.engines.mode import Mode
+from inference.learning.mixture import posterior_mean
+from inference.learning.priors import Findings, Priors, findings
+from inference.learning.spread import precisions
+from inference.learning.unevenness import VARIANCES, bias_shape, variance_evidence
+from models.abundance import SITE, Locus
+from models.residuals import Residuals
+
+FIXED_BIAS = 1e9  # a shape that leaves the bias no freedom
+
+
+class Posterior(NamedTuple):
+    locus: Locus
+    mode: Mode
+    residuals: Residuals
+
+    @property
+    def log_abundance(self) -> np.ndarray:
+        return np.asarray(self.mode.parameters[SITE], np.float32)
+
+
+def _fit(start: np.ndarray, locus: Locus) -> Posterior:
+    return Posterior(locus, *programs.fit(start.astype(np.float32), locus))
+
+
+def fit_apart(chunk: Chunk, priors: Priors) -> Posterior:
+    locus = chunk.locus._replace(
+        bias_shape=bias_shape(chunk.window_bases, priors.typical_variance),
+        concentration=np.full_like(chunk.locus.concentration, priors.concentration),
+        unspliced_level=np.full_like(chunk.locus.unspliced_level, priors.unspliced_level),
+    )
+    return _fit(programs.rough_start(locus), locus)
+
+
+def survey(chunk: Chunk, priors: Priors) -> Findings:
+    """What the chunk's loci, each taken once, say of the priors."""
+    apart, distinct = fit_apart(chunk, priors), len(set(chunk.members))
+    inputs = apart.locus, np.exp(apart.log_abundance), apart.residuals, chunk.window_bases
+    return findings(*jax.tree.map(lambda values: values[:distinct], inputs))
+
+
+def bias_variance(chunk: Chunk, apart: Posterior, priors: Priors) -> np.ndarray:
+    """Each locus's own variance of bias over 100 bases."""
+    evidence = variance_evidence(apart.residuals, chunk.locus.window_counts, chunk.window_bases)
+    return posterior_mean(evidence, priors.variance_weights, VARIANCES).astype(np.float32)
+
+
+def fit_pooled(chunk: Chunk, apart: Posterior, priors: Priors, variance: np.ndarray, pool: bool) -> Posterior:
+    locus = apart.locus._replace(bias_shape=bias_shape(chunk.window_bases, variance[:, None]))
+    if not pool:
+        return _fit(apart.log_abundance, locus)
+    precision = precisions(apart.residuals, locus.spliced, priors.spread_weights)
+    return _fit(apart.residuals.average, locus._replace(precision=precision))
+
+
+def given_bias(apart: Posterior) -> Locus:
+    """The locus with its bias fixed where it was fitted. Its error is the same in all libraries, and cancels."""
+    exposure = (apart.locus.exposure * apart.residuals.bias[..., None]).astype(np.float32)
+    if len(apart.residuals.bias[0]) > 1:  # unless each has its own
+        return apart.locus
+    return apart.locus._replace(exposure=exposure, bias_shape=np.full_like(apart.locus.bias_shape, FIXED_BIAS))

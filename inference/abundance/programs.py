@@ -1,0 +1,68 @@
+"""The abundance model joined to the engines. Each program takes a chunk of loci."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from inference.engines import hmc, nuts
+from inference.engines.batching import batched
+from inference.engines.mode import Mode, find_mode, newton
+from models.abundance import SITE, Locus, model, rates
+from models.curvature import curvature
+from models.fragments import TINY, WindowCounts
+from models.residuals import Residuals, residuals
+
+TOLERANCE = 0.02  # fragments: how far an isoform's expected count may be from what the mode requires
+MAX_STEPS = 200
+
+
+class Checks(NamedTuple):
+    """For each draw of each window's count."""
+
+    log_likelihood: Array
+    predicted: Array
+
+
+def rough_start(locus: Locus) -> np.ndarray:
+    """Log abundances (locus, library, isoform) with every fragment split by its weights alone."""
+    assigned = (locus.class_counts[:, :, None] @ locus.weights)[:, :, 0]
+    start = np.log((assigned + 0.1) / (locus.exposure.sum(axis=2) + 1))
+    return start * (locus.spliced + locus.unspliced).sum(axis=1, keepdims=True)
+
+
+def _fit(start: Array, locus: Locus) -> tuple[Mode, Residuals]:
+    mode = find_mode(model, {SITE: start}, locus, newton(curvature, locus), TOLERANCE, MAX_STEPS)
+    return mode, residuals(mode.parameters, locus)
+
+
+def _centred(mode: Array, locus: Locus) -> Locus:
+    """The same posterior, with each class's rate at the mode equal to its count: single precision then suffices."""
+    scale = locus.class_counts / (rates(locus, jnp.exp(mode))[0] + TINY)
+    return locus._replace(weights=locus.weights * scale[..., None])
+
+
+def _draw(mode: Array, locus: Locus, seed: Array, draws: int) -> tuple[Array, Array]:
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+    values, acceptance = hmc.draw(model, {SITE: mode}, _centred(mode, locus), key, curvature, draws)
+    return values[SITE], acceptance
+
+
+def _sample(mode: Array, locus: Locus, seed: Array, draws: int) -> tuple[Array, Array]:
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+    values, diverging = nuts.sample(model, {SITE: mode}, locus, key, curvature, draws)
+    return values[SITE], diverging
+
+
+def _check(values: Array, locus: Locus, seed: Array) -> Checks:
+    mean_count = jax.vmap(lambda value: rates(locus, jnp.exp(value))[1])(values)
+    counts = WindowCounts(mean_count, locus.bias_shape)
+    return Checks(counts.log_prob(locus.window_counts), counts.sample(jax.random.wrap_key_data(~seed, impl="threefry2x32")))
+
+
+fit = batched(_fit, double=True)
+draw = batched(_draw, double=False, static=("draws",))
+sample = batched(_sample, double=True, static=("draws",))
+check = batched(_check, double=True)

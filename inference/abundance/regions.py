@@ -1,0 +1,62 @@
+"""The annotation cut into parts that share no locus: a pilot to learn from, and batches to fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.alignments.evidence import Evidence
+from data.annotation import Annotation
+from data.contigs import CONTIG_STRIDE
+from data.ragged import offsets, overlap_groups
+
+PILOT_FRAGMENTS = 600_000  # per library
+PILOT_TRANSCRIPTS = 12_000  # at least, however deep the libraries
+PILOT_STRETCHES = 16
+BATCH_FRAGMENTS = 1_500_000  # per library
+BATCH_CELLS = 1_000_000  # transcripts times libraries
+BATCH_TRANSCRIPTS = 3000  # a batch is not made smaller than this just to occupy a worker
+
+
+def by_position(annotation: Annotation) -> tuple[np.ndarray, np.ndarray]:
+    """The annotation's rows from left to right, and the region of overlapping transcripts that each is in."""
+    start, end = (annotation.transcripts[name].to_numpy() for name in ("start", "end"))
+    rows = np.argsort(start, kind="stable")
+    return rows, overlap_groups(start[rows], end[rows])
+
+
+def rough_depth(annotation: Annotation, libraries: Sequence[tuple[Evidence, np.ndarray]]) -> np.ndarray:
+    """Fragments per library near each transcript, from the extents of the stored row groups alone.
+
+    Each library comes with its number for each annotated chromosome.
+    """
+    contig, start = np.divmod(annotation.transcripts.start.to_numpy(), CONTIG_STRIDE)
+    depth = np.zeros(len(start))
+    for evidence, contigs in libraries:
+        position = contigs[contig] * CONTIG_STRIDE + start
+        order, (first, last, rows) = np.argsort(position, kind="stable"), evidence.extents.T
+        low, high = np.searchsorted(position[order], first, "right") - 1, np.searchsorted(position[order], last, "right")
+        low, high = low.clip(0), high.clip(1)
+        change = np.bincount(np.r_[low, high], np.r_[rows, -rows] / np.tile(high - low, 2), len(start) + 1)
+        depth[order] += change.cumsum()[:-1].round(6)
+    return depth / len(libraries)
+
+
+def pilot_rows(annotation: Annotation, depth: np.ndarray) -> np.ndarray:
+    """All rows with reads near them; or, of a large study, a few evenly spaced stretches."""
+    rows, region = by_position(annotation)
+    reached = np.bincount(region, depth[rows]) > 0
+    if not reached.any():
+        return rows
+    sizes = np.bincount(region) * reached
+    share = max(PILOT_FRAGMENTS / depth.sum(), PILOT_TRANSCRIPTS / sizes.sum())
+    chosen = reached & (offsets(sizes)[:-1] * PILOT_STRETCHES / sizes.sum() % 1 < share)
+    return rows[chosen[region]]
+
+
+def batch_rows(annotation: Annotation, depth: np.ndarray, libraries: int, workers: int) -> list[np.ndarray]:
+    """Every row, in batches that fit in memory and keep the workers busy to the end."""
+    rows, region = by_position(annotation)
+    cost = np.bincount(region, np.maximum(depth[rows] / BATCH_FRAGMENTS, libraries / BATCH_CELLS))
+    count = max(int(cost.sum()) + 1, min(6 * workers, len(rows) // BATCH_TRANSCRIPTS))
+    batch = (offsets(np.ceil(cost * 1e9))[:-1] * 1e-9 * count / cost.sum()).astype(int).clip(max=count - 1)
+    return np.split(rows, np.flatnonzero(np.diff(batch[region])) + 1)

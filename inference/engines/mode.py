@@ -1,0 +1,68 @@
+"""The posterior mode of any NumPyro model, by an optax transformation of the model's own gradient."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from inference.engines.density import Curvature, Model, Parameters, energy, make_metric, solve
+
+
+class Mode(NamedTuple):
+    parameters: Parameters
+    log_density: Array
+    steps: Array
+    converged: Array
+
+
+def newton(curvature: Curvature, data: Any) -> optax.GradientTransformationExtraArgs:
+    """Newton's method for logarithms of rates, with backtracking.
+
+    The rates themselves take the step, because what the data leave undecided is a straight line in them:
+    a step d becomes log(1 + d), which is continued smoothly where that would near zero.
+    """
+
+    def step(gradient: Parameters, parameters: Parameters) -> Parameters:
+        flat, unflatten = ravel_pytree(gradient)
+        direction = -solve(make_metric(*curvature(parameters, data)), flat)
+        bent = jnp.where(direction > -0.8, jnp.log1p(direction), jnp.log(0.2) + jnp.tanh(5 * direction + 4))
+        return unflatten(jnp.where(bent @ flat < 0, bent, direction / jnp.abs(direction).max()))
+
+    backtracking = optax.scale_by_backtracking_linesearch(12, decrease_factor=0.4, increase_factor=10, atol=1e-7)
+    return optax.chain(optax.stateless(step), backtracking)
+
+
+def find_mode(
+    model: Model,
+    start: Parameters,
+    data: Any,
+    optimizer: optax.GradientTransformation | None = None,
+    tolerance: float = 1e-6,
+    max_steps: int = 1000,
+) -> Mode:
+    """Climb until no element of the gradient exceeds `tolerance`. The optimizer is L-BFGS unless given."""
+    objective = energy(model, data)
+    evaluate = jax.value_and_grad(objective)
+    transformation = optax.with_extra_args_support(optimizer or optax.lbfgs())
+
+    def steepest(gradient: Parameters) -> Array:
+        return jnp.abs(ravel_pytree(gradient)[0]).max()
+
+    def unfinished(carry: Any) -> Array:
+        *_, gradient, steps = carry
+        return (steepest(gradient) > tolerance) & (steps < max_steps)
+
+    def climb(carry: Any) -> Any:
+        parameters, state, value, gradient, steps = carry
+        update, state = transformation.update(
+            gradient, state, parameters, value=value, grad=gradient, value_fn=objective
+        )
+        parameters = optax.apply_updates(parameters, update)
+        return parameters, state, *evaluate(parameters), steps + 1
+
+    first = (start, transformation.init(start), *evaluate(start), 0)
+    parameters, _, value, gradient, steps = jax.lax.while_loop(unfinished, climb, first)
+    return Mode(parameters, -value, steps, steepest(gradient) <= tolerance)

@@ -1,0 +1,69 @@
+"""What an unpooled fit leaves over: the evidence for a locus's bias shape and for its genes' spreads."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from models.abundance import SITE, Allocation, Locus, allocate
+from models.curvature import curvature, gene_shares, gram, window_response
+from models.fragments import TINY
+
+EQUAL_SAY = 100  # fragments of a gene beyond which libraries count about alike towards its average shares
+
+
+class Residuals(NamedTuple):
+    assigned: Array  # (library, isoform) fragments
+    biased_length: Array  # (library, isoform) bases
+    bias: Array  # (bias group, window) posterior mean
+    mean_count: Array  # Z (bias group, window)
+    leverage: Array  # (bias group, window) how much of a window's excess the abundances take up, 0 to 1
+    average: Array  # (library, isoform) log abundance, were each gene's shares the same in all libraries
+    score: Array  # (library, isoform) the likelihood's gradient there, at the best total for each gene
+    information: Array  # (isoform, isoform) the variance of the scores' sum
+    separation: Array  # (isoform, isoform) the precision of one's part in the two's fragments
+
+
+def _average(locus: Locus, abundance: Array, assigned: Array) -> Array:
+    depth = assigned @ locus.spliced.T + TINY
+    say = depth / (depth + EQUAL_SAY)
+    shares = ((say / say.sum(axis=0))[..., None] * gene_shares(locus, abundance)).sum(axis=0)
+    return jnp.where(locus.spliced.any(axis=0), abundance @ locus.spliced.T @ shares, abundance)
+
+
+def _separation(locus: Locus, abundance: Array, fitted: Allocation) -> Array:
+    expected = abundance * fitted.biased_length + TINY
+    information = gram(fitted.responsibility, locus.class_counts) / (expected[:, None] * expected[..., None])
+    own = jnp.diagonal(information, axis1=1, axis2=2)
+    contrast = own[:, None] + own[..., None] - 2 * information
+    return (contrast * (expected[:, None] + expected[..., None]) ** 2).sum(axis=0)
+
+
+def residuals(parameters: dict[str, Array], locus: Locus) -> Residuals:
+    abundance = jnp.exp(parameters[SITE])
+    fitted = allocate(locus, abundance)
+
+    # The leverage of log Y, whose variance is 1 / a + 1 / Z, on the abundances that libraries have in common.
+    response = window_response(locus, abundance, fitted.bias)
+    response /= response.sum(axis=-1, keepdims=True) + TINY
+    root = jnp.linalg.cholesky(curvature(parameters, locus)[1])
+    whitened = solve_triangular(root, response.reshape(-1, len(root)).T, lower=True)
+    variance = 1 / locus.bias_shape + 1 / (fitted.mean_count + TINY)
+    leverage = len(response) * (whitened**2).sum(axis=0).reshape(variance.shape) / variance
+
+    average = _average(locus, abundance, fitted.assigned)
+    responsibility = allocate(locus, average).responsibility
+    expected = responsibility @ locus.spliced.T @ gene_shares(locus, average * fitted.biased_length)
+    scores = responsibility * locus.spliced.sum(axis=0) - expected
+    return Residuals(
+        fitted.assigned,
+        fitted.biased_length,
+        fitted.bias,
+        fitted.mean_count,
+        jnp.minimum(leverage, 1),
+        jnp.log(average),
+        jnp.einsum("lc,lck->lk", locus.class_counts, scores),
+        gram(scores.reshape(-1, len(root)), locus.class_counts.ravel()),
+        _separation(locus, abundance, fitted),
+    )

@@ -1,0 +1,83 @@
+"""The prior on a locus's log abundances theta (library, isoform), in fragments per base.
+
+In each library, a gene's total T and its unspliced abundance u follow
+
+    T ~ Gamma(1/2, total_rate),    log(u / T) ~ Logistic(unspliced_level, 1)
+
+Its isoforms' shares are Dirichlet(concentration) in each library whose `precision` is 0. The others are pooled:
+their log shares scatter normally with that precision, and their weighted mean gives Dirichlet shares.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.distributions import Distribution, constraints
+
+TOTAL_SHAPE = 0.5  # Jeffreys' prior for a Poisson rate
+
+
+def pooling_weights(precision: Array) -> Array:
+    """Each library's part (library, gene) in the pooled mean."""
+    return precision / jnp.maximum(precision.sum(axis=0), 1e-20)
+
+
+class IsoformPrior(Distribution):
+    """`spliced` and `unspliced` (gene, isoform) mark each gene's isoforms. Isoforms of no gene are padding.
+
+    `log_prob` is up to a constant that depends on the parameters. `sample` needs a positive `total_rate`.
+    """
+
+    support = constraints.independent(constraints.real, 2)
+    pytree_data_fields = ("spliced", "unspliced", "precision", "concentration", "unspliced_level", "total_rate")
+
+    def __init__(
+        self,
+        spliced: Array,
+        unspliced: Array,
+        precision: Array,
+        concentration: Array,
+        unspliced_level: Array,
+        total_rate: Array | float = 0.0,
+    ) -> None:
+        self.spliced, self.unspliced, self.precision = spliced, unspliced, precision
+        self.concentration, self.unspliced_level, self.total_rate = concentration, unspliced_level, total_rate
+        super().__init__(event_shape=(len(precision), spliced.shape[1]), validate_args=False)
+
+    @property
+    def padding(self) -> Array:
+        return 1 - (self.spliced + self.unspliced).sum(axis=0)
+
+    def log_prob(self, value: Array) -> Array:
+        size, pooled = self.spliced.sum(axis=1), self.precision > 0
+        mean = ((pooling_weights(self.precision) @ self.spliced) * value).sum(axis=0)
+        rows = jnp.vstack([value, mean])
+        log_total = jnp.log(jnp.exp(rows) @ self.spliced.T + (size == 0))
+        summed = rows @ self.spliced.T
+        dirichlet = self.concentration * jnp.vstack([~pooled, pooled.any(axis=0)]) * (summed - size * log_total)
+        # The squares of the deviations from the mean, less those of their average within each gene.
+        scatter = ((self.precision @ self.spliced) * (value - mean) ** 2).sum()
+        scatter -= (self.precision / jnp.maximum(size, 1) * (summed[:-1] - summed[-1]) ** 2).sum()
+
+        totals = TOTAL_SHAPE * log_total[:-1] - self.total_rate * jnp.exp(log_total[:-1])
+        excess = value @ self.unspliced.T - log_total[:-1] - self.unspliced_level[:, None]
+        logistic = self.unspliced.sum(axis=1) * (excess - 2 * jax.nn.softplus(excess))
+        return (dirichlet.sum() + (totals + logistic).sum()) - (scatter + (self.padding * value**2).sum()) / 2
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        if sample_shape:
+            return jax.vmap(lambda key: self.sample(key, sample_shape[1:]))(jax.random.split(key, sample_shape[0]))
+        own, common, scatter, total, excess = jax.random.split(key, 5)
+        precision, weight = self.precision @ self.spliced, pooling_weights(self.precision) @ self.spliced
+        normal = jax.random.normal(scatter, self.event_shape)
+        deviation = normal / jnp.sqrt(jnp.where(precision > 0, precision, 1))
+        log_share = jnp.where(
+            precision > 0,
+            jax.random.loggamma(common, self.concentration, self.event_shape[1:])
+            + (deviation - (weight * deviation).sum(axis=0)),
+            jax.random.loggamma(own, self.concentration, self.event_shape),
+        )
+        log_share -= jnp.log(jnp.exp(log_share) @ self.spliced.T + 1e-300) @ self.spliced
+        log_total = jax.random.loggamma(total, TOTAL_SHAPE, self.precision.shape) - jnp.log(self.total_rate)
+        log_ratio = self.unspliced_level[:, None] + jax.random.logistic(excess, self.precision.shape)
+        spliced = log_share * self.spliced.sum(axis=0) + log_total @ self.spliced
+        return spliced + (log_total + log_ratio) @ self.unspliced + self.padding * normal
