@@ -8,6 +8,7 @@ from data.errors import InputError, first_few
 
 CONTIG_STRIDE = 1 << 32  # a position on the common axis is contig * CONTIG_STRIDE + 0-based coordinate
 MAX_COORDINATE = (1 << 31) - 1  # the SAM specification's limit
+CIRCULAR_OVERHANG = 10_000
 
 
 def bare_name(name: str) -> str:
@@ -28,5 +29,20 @@ def match_contigs(annotated: Sequence[str], others: Sequence[str], source: str) 
         raise InputError(
             f"no chromosome name in {source} ({first_few(others)}) "
             f"matches the annotation's ({first_few(annotated)})"
+        )
+    return found
+
+
+def match_builds(
+    annotated: Sequence[str], ends: np.ndarray, others: Sequence[str], lengths: Sequence[int], source: str
+) -> np.ndarray:
+    """As `match_contigs`, but refuse an annotation whose exons' `ends` lie beyond the chromosomes' `lengths`."""
+    found, (contig, end) = match_contigs(annotated, others, source), np.divmod(ends, CONTIG_STRIDE)
+    length = np.asarray(lengths)[found[contig]]
+    # A gene that crosses the origin of a circular chromosome is written as running past its end.
+    if len(beyond := np.flatnonzero((found[contig] >= 0) & (end > length + CIRCULAR_OVERHANG))):
+        raise InputError(
+            f"the annotation is of another genome build than {source}: it has an exon that ends at "
+            f"{end[beyond[0]]:,} on chromosome {annotated[contig[beyond[0]]]}, which has {length[beyond[0]]:,} bases"
         )
     return found

@@ -14,6 +14,7 @@ from data.loci import Loci
 from data.ragged import offsets, owners
 
 UNKNOWN = 4  # A, C, G and T are 0 to 3
+LEAD = 16  # unknown bases before the first isoform: a hexamer that is read leftwards starts before it
 _CODES = bytes("ACGT".index(chr(byte).upper()) if chr(byte) in "ACGTacgt" else UNKNOWN for byte in range(256))
 
 
@@ -68,13 +69,25 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
 def isoform_bases(genome: ExonBases, loci: Loci, margin: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each isoform begins, and the transcripts' plus-strand bases with `margin` UNKNOWNs around each."""
     spliced = loci.transcript >= 0
-    first_base = offsets((loci.length + margin) * spliced) + margin
+    first_base = offsets((loci.length + margin) * spliced) + LEAD
     isoform = owners(loci.first_piece)
     piece, isoform = loci.piece[spliced[isoform]], isoform[spliced[isoform]]
     contig = (loci.start // CONTIG_STRIDE)[owners(loci.first_boundary)[piece]]
     start, size = contig * CONTIG_STRIDE + loci.boundary[piece], np.diff(loci.boundary)[piece]
     stretch = np.searchsorted(genome.start, start, "right") - 1
-    at = offsets(size)[:-1] + margin * np.cumsum(spliced)[isoform]
+    at = offsets(size)[:-1] + margin * (np.cumsum(spliced)[isoform] - 1) + LEAD
     bases = np.full(first_base[-1], UNKNOWN, np.uint8)
     _copy(genome.bases, genome.first_base[stretch] + start - genome.start[stretch], size, bases, at)
     return first_base[:-1], bases
+
+
+def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The share of G and C among the known exonic bases of stretches of the common axis; NaN if there are none."""
+    stretch = (np.searchsorted(genome.start, [start, end], "right") - 1).clip(0)
+    within = np.clip([start, end] - genome.start[stretch], 0, np.diff(genome.first_base)[stretch])
+    low, high = genome.first_base[stretch] + within
+    bases, first = np.empty((high - low).sum() + 1, np.uint8), offsets(high - low)[:-1]
+    _copy(genome.bases, low, high - low, bases, first)
+    bases[-1] = UNKNOWN
+    strong, known = (np.add.reduceat(kind, first, dtype=np.int32) for kind in (bases - np.uint8(1) < 2, bases < UNKNOWN))
+    return strong / np.where((known > 0) & (high > low), known, np.nan)

@@ -123,3 +123,18 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
         window=window,
         window_bases=np.bincount(first_window[boundary_locus] + window, piece_bases),
     )
+
+
+def bases_before(loci: Loci, isoform: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """How many bases each `isoform` has to the left of a `position` within the chromosome."""
+    start = owners(loci.first_piece) * CONTIG_STRIDE + loci.boundary[loci.piece]
+    passed, wanted = offsets(np.diff(loci.boundary)[loci.piece]), isoform * CONTIG_STRIDE + position
+    piece = np.maximum(np.searchsorted(start, wanted, "right") - 1, loci.first_piece[isoform])
+    return np.clip(passed[piece] + wanted - start[piece], passed[piece], passed[piece + 1]) - passed[loci.first_piece[isoform]]
+
+
+def cells(loci: Loci, first_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and isoform of each cell, where each locus in turn has a matrix (row, isoform)."""
+    locus = owners(first_row)
+    isoforms = np.diff(loci.first_isoform)[locus]
+    return owners(offsets(isoforms)), spans(loci.first_isoform[locus], isoforms)

@@ -17,6 +17,7 @@ from data.loci import Loci
 from data.ragged import offsets
 
 SLACK = 3  # bases at each end of a read that are not checked: aligners cannot place so few across a junction
+MARGIN = 300  # bases before a locus at which a long read of it may start
 FATES = ("assigned", "intronic", "incompatible")
 ASSIGNED, INTRONIC, INCOMPATIBLE = range(len(FATES))
 
@@ -27,6 +28,7 @@ PLACED = np.dtype(
         ("first_option", "i4"),
         ("last_option", "i4"),  # exclusive
         ("share", "f4"),  # below 1 if multi-mapped
+        ("row", "u4"),  # of the library's evidence
         ("left_known", "?"),  # a lone read shows just one of its fragment's ends
         ("right_known", "?"),
     ],
@@ -49,9 +51,19 @@ class Placements(NamedTuple):
     window_counts: np.ndarray  # (window,) half a fragment at each end, or all of it at its one known end
     fates: np.ndarray  # (len(FATES),) uniquely mapped fragments that start within the loci
 
+    def trimmed(self, options: int) -> "Placements":
+        return self._replace(fragments=self.fragments[: self.first_fragment[-1]], options=self.options[:options])
+
+
+class Regional(NamedTuple):
+    """A library's fragments in and near a batch of loci."""
+
+    rows: Fragments
+    origin: np.ndarray  # where each of its chromosomes begins on the common axis; negative if not annotated
+
 
 @njit(cache=True, nogil=True)
-def _last_at_or_before(values: np.ndarray, low: int, high: int, value: int) -> int:
+def last_at_or_before(values: np.ndarray, low: int, high: int, value: int) -> int:
     """The last index in [low, high) whose value is not above `value`; `low` if there is none."""
     size = high - low
     while size > 1:
@@ -69,7 +81,7 @@ def _sort_by_locus(locus: np.ndarray, cursor: np.ndarray, order: np.ndarray) -> 
             cursor[locus[row]] += 1
 
 
-def _find_loci(loci: Loci, position: np.ndarray, strand: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_loci(loci: Loci, position: np.ndarray, strand: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The locus of that strand which holds each position, or -1; and whether any locus holds it."""
     edges = np.unique(np.r_[loci.start, loci.end])
     table = np.full((len(edges) + 1, 2), -1, np.int32)
@@ -97,7 +109,7 @@ def _trim(links: np.ndarray, chain: int, start: int, end: int) -> tuple[int, int
 
 
 @njit(cache=True, nogil=True)
-def _fill_offsets(loci: Loci, locus: int, before: np.ndarray) -> None:
+def fill_offsets(loci: Loci, locus: int, before: np.ndarray) -> None:
     """before[boundary, isoform]: the isoform's bases to the left of each of the locus's boundaries."""
     low, first = loci.first_boundary[locus], loci.first_isoform[locus]
     for column in range(loci.first_isoform[locus + 1] - first):
@@ -121,8 +133,8 @@ def _rule_out(
             chain = links[chain, BEFORE]
         begin = gap = low
         if chain and links[chain, DONOR] > first:
-            begin = _last_at_or_before(edges, low, high, links[chain, ACCEPTOR])
-            gap = _last_at_or_before(edges, low, high, links[chain, DONOR])
+            begin = last_at_or_before(edges, low, high, links[chain, ACCEPTOR])
+            gap = last_at_or_before(edges, low, high, links[chain, DONOR])
             if edges[begin] != links[chain, ACCEPTOR] or edges[gap] != links[chain, DONOR]:
                 fits[:] = False
                 return
@@ -141,7 +153,7 @@ def _place(
     before: np.ndarray, fits: np.ndarray, paths: np.ndarray,
 ) -> int:  # fmt: skip
     """Fill `out`. Return the number of options, or -1 if there is no room for them."""
-    contig, starts, left_ends, right_starts, ends, left_chains, right_chains, flags, shares, unique, links = rows
+    contig, starts, left_ends, right_starts, ends, left_chains, right_chains, flags, ids, shares, unique, links = rows
     first_fragment, fragments, options, window_counts, fates = out
     placed = used = 0
     for locus in range(len(loci.start)):
@@ -153,7 +165,7 @@ def _place(
         isoforms = slice(loci.first_isoform[locus], loci.first_isoform[locus + 1])
         strand, length, transcript = loci.strand[isoforms], loci.length[isoforms], loci.transcript[isoforms]
         pieces, fit = len(edges) - 1, fits[: len(strand)]
-        _fill_offsets(loci, locus, before)
+        fill_offsets(loci, locus, before)
         for at in range(first_row[locus], first_row[locus + 1]):
             row = order[at]
             start, end, flag = starts[row], ends[row], flags[row]
@@ -162,8 +174,8 @@ def _place(
             if min(first, right_first) < edges[0] or max(left_last, last) >= edges[pieces]:
                 fates[INCOMPATIBLE] += unique[row]
                 continue
-            a, b = _last_at_or_before(edges, 0, pieces, first), _last_at_or_before(edges, 0, pieces, left_last)
-            c, d = _last_at_or_before(edges, 0, pieces, right_first), _last_at_or_before(edges, 0, pieces, last)
+            a, b = last_at_or_before(edges, 0, pieces, first), last_at_or_before(edges, 0, pieces, left_last)
+            c, d = last_at_or_before(edges, 0, pieces, right_first), last_at_or_before(edges, 0, pieces, last)
             left_jump, right_jump = first - start - SLACK, end - 1 - SLACK - last  # introns trimmed away
             key = mix(mix(mix(np.uint64(1), locus), a << 32 | b), c << 32 | d)
             key = mix(mix(key, left_chains[row] << 32 | right_chains[row]), left_jump << 32 ^ right_jump)
@@ -202,41 +214,60 @@ def _place(
             fragment = fragments[placed]
             fragment["start"], fragment["end"], fragment["share"] = start, end, shares[row]
             fragment["first_option"], fragment["last_option"] = paths[slot, 1], paths[slot, 2]
-            fragment["left_known"], fragment["right_known"] = left_known, right_known
+            fragment["left_known"], fragment["right_known"], fragment["row"] = left_known, right_known, ids[row]
             placed += 1
     first_fragment[len(loci.start)] = placed
     return used
 
 
-def place(evidence: Evidence, contig: np.ndarray, loci: Loci, library_strand: int) -> Placements:
-    """Place a library's fragments on `loci`.
-
-    `contig` gives the library's number for each annotated chromosome, or -1. `library_strand` is 1 if read 1
-    lies on the molecule's strand, -1 if on the other, and 0 if on either, when the loci must be unstranded.
-    """
-    shift = (contig - np.arange(len(contig)))[loci.start // CONTIG_STRIDE] * CONTIG_STRIDE
-    rows = load_fragments(evidence, np.c_[loci.start - SLACK, loci.end] + shift[:, None])
+def load_regional(evidence: Evidence, contig: np.ndarray, start: np.ndarray, end: np.ndarray) -> Regional:
+    """For stretches of the common axis. `contig` gives the library's number for each chromosome there, or -1."""
+    shift = (contig - np.arange(len(contig)))[start // CONTIG_STRIDE] * CONTIG_STRIDE
     origin = np.full(len(evidence.contigs), -CONTIG_STRIDE)
-    origin[contig[contig >= 0]] = np.flatnonzero(contig >= 0) * CONTIG_STRIDE + SLACK
-    on_plus = (rows.flags & FIRST_REVERSE == 0) == (library_strand >= 0)
-    locus, in_gene = _find_loci(loci, origin[rows.contig] + rows.start, on_plus)
+    origin[contig[contig >= 0]] = np.flatnonzero(contig >= 0) * CONTIG_STRIDE
+    return Regional(load_fragments(evidence, np.c_[start - MARGIN, end] + shift[:, None]), origin)
+
+
+def on_plus(rows: Fragments, library_strand: int) -> np.ndarray:
+    """Whether each fragment's molecule lies on the plus strand, if the library is stranded."""
+    return (rows.flags & FIRST_REVERSE == 0) == (library_strand >= 0)
+
+
+def group_by_locus(
+    reads: Regional, loci: Loci, library_strand: int, positions: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows in order of locus, the loci's offsets among them, and the fragments on a locus's other strand.
+
+    A fragment belongs to the locus that holds the first of its `positions` that any holds.
+    """
+    origin, plus = reads.origin[reads.rows.contig], on_plus(reads.rows, library_strand)
+    locus, in_gene = find_loci(loci, origin + positions[0], plus)
+    for position in positions[1:]:
+        locus = np.where(in_gene, locus, find_loci(loci, origin + position, plus)[0])
     first_row = offsets(np.bincount(locus + 1, minlength=len(loci.start) + 1)[1:])
     order = np.empty(first_row[-1], np.int64)
     _sort_by_locus(locus, first_row.copy(), order)
-    antisense = np.count_nonzero(in_gene & (locus < 0) & rows.unique)
+    return order, first_row, np.count_nonzero(in_gene & (locus < 0) & reads.rows.unique)
 
+
+def no_placements(loci: Loci, fragments: int, antisense: int, options: int) -> Placements:
+    """With room for this many."""
+    first_fragment, window_counts = np.empty(len(loci.start) + 1, np.int64), np.zeros(loci.first_window[-1])
+    fates = np.array([0, 0, antisense])
+    return Placements(first_fragment, np.empty(fragments, PLACED), np.empty(options, OPTION), window_counts, fates)
+
+
+def place(reads: Regional, loci: Loci, library_strand: int) -> Placements:
+    """Place a library's fragments on `loci`.
+
+    `library_strand` is 1 if read 1 lies on the molecule's strand, -1 if on the other, and 0 if on either,
+    when the loci must be unstranded.
+    """
+    order, first_row, antisense = group_by_locus(reads, loci, library_strand, [reads.rows.start + SLACK])
     isoforms, room = np.diff(loci.first_isoform).max(), 2 * len(order) + 1024
-    before = np.empty((np.diff(loci.first_boundary).max(), isoforms), np.int32)
+    before, fits = np.empty((np.diff(loci.first_boundary).max(), isoforms), np.int32), np.empty(isoforms, bool)
     while True:
-        out = Placements(
-            np.empty(len(loci.start) + 1, np.int64),
-            np.empty(len(order), PLACED),
-            np.empty(room, OPTION),
-            np.zeros(loci.first_window[-1]),
-            np.array([0, 0, antisense]),
-        )
-        paths = np.zeros((1 << 13, 3), np.int64)
-        used = _place(loci, rows, order, first_row, library_strand, out, before, np.empty(isoforms, bool), paths)
-        if used >= 0:
-            return out._replace(fragments=out.fragments[: out.first_fragment[-1]], options=out.options[:used])
+        out, paths = no_placements(loci, len(order), antisense, room), np.zeros((1 << 13, 3), np.int64)
+        if (used := _place(loci, reads.rows, order, first_row, library_strand, out, before, fits, paths)) >= 0:
+            return out.trimmed(used)
         room *= 4

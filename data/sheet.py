@@ -49,14 +49,14 @@ def _parse(path: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_column_names(header)).drop(columns="", errors="ignore")
 
 
-def read_sheet(source: Path | pd.DataFrame) -> pd.DataFrame:
+def read_sheet(source: Path | str | pd.DataFrame) -> pd.DataFrame:
     """A row per run. Files' paths are made relative to the sheet; a DataFrame's are left as they are."""
     if isinstance(source, pd.DataFrame):
         runs = source.reset_index() if source.index.name == "sample" else source
         runs = runs.astype("str").fillna("").set_axis(_column_names(list(map(str, runs.columns))), axis=1)
         name, folder = "the sample sheet", Path()
     else:
-        runs, name, folder = _parse(source), f"sample sheet {source}", source.parent
+        runs, name, folder = _parse(Path(source)), f"sample sheet {source}", Path(source).parent
     if runs.columns.has_duplicates:
         raise InputError(f"{name} has the column {runs.columns[runs.columns.duplicated()][0]} twice")
     if "sample" not in runs or runs.empty:

@@ -17,7 +17,7 @@ from data.errors import InputError, require_file
 SEPARATORS = "\t,;| "
 PREAMBLE_LINES = 200
 MAX_TABLE_BYTES = 1 << 31
-_FORMULA = r"[=+\-@]"  # a spreadsheet computes a cell that starts with one of these
+FORMULA = r"[=+\-@]"  # a spreadsheet computes a cell that starts with one of these
 
 
 def column_key(name: str) -> str:
@@ -65,12 +65,12 @@ def find_line(lines: list[str], wanted: Callable[[list[str]], bool]) -> tuple[in
 
 def as_written(name: str) -> str:
     """Undo the apostrophe with which `write_table` keeps a name from being taken for a formula."""
-    return re.sub(f"^'(?={_FORMULA})", "", name)
+    return re.sub(f"^'(?={FORMULA})", "", name)
 
 
 def _as_text(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    if pc.any(pc.match_substring_regex(values, f"^{_FORMULA}")).as_py():
-        return pc.replace_substring_regex(values, f"^({_FORMULA})", r"'\1")
+    if pc.any(pc.match_substring_regex(values, f"^{FORMULA}")).as_py():
+        return pc.replace_substring_regex(values, f"^({FORMULA})", r"'\1")
     return values
 
 
@@ -85,7 +85,7 @@ def rounded(values: np.ndarray, digits: int = 6) -> np.ndarray:
 def write_table(target: Path | IO[bytes], table: pd.DataFrame | Mapping[str, Any], header: bool = True) -> None:
     """Tab-separated, with missing values empty, and quotes only if some name has a tab, quote or line break."""
     columns = [pa.array(column, from_pandas=True) for _, column in table.items()]
-    names = _as_text(pa.array([str(name) for name in table]))
+    names = _as_text(pa.array([str(name) for name in table], pa.string()))
     awkward = pc.any(pc.match_substring_regex(names, '["\t\r\n]')).as_py()
     for index, column in enumerate(columns):
         if pa.types.is_floating(column.type):

@@ -1,4 +1,4 @@
-"""What an unpooled fit leaves over: the evidence for a locus's bias shape and for its genes' spreads."""
+"""What a fit says beside its mode: how sure it is, and the evidence for a bias shape and for genes' spreads."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Residuals(NamedTuple):
     score: Array  # (library, isoform) the likelihood's gradient there, at the best total for each gene
     information: Array  # (isoform, isoform) the variance of the scores' sum
     separation: Array  # (isoform, isoform) the precision of one's part in the two's fragments
+    # From the curvature at the mode: the first two for each library apart, given the bias.
+    variance: Array  # (library, isoform) of log abundance
+    covariance: Array  # (library, isoform) of log abundance with the gene's total abundance
+    support: Array  # (isoform,) the precision of a log abundance that all libraries share
 
 
 def _average(locus: Locus, abundance: Array, assigned: Array) -> Array:
@@ -47,10 +51,13 @@ def residuals(parameters: dict[str, Array], locus: Locus) -> Residuals:
     # The leverage of log Y, whose variance is 1 / a + 1 / Z, on the abundances that libraries have in common.
     response = window_response(locus, abundance, fitted.bias)
     response /= response.sum(axis=-1, keepdims=True) + TINY
-    root = jnp.linalg.cholesky(curvature(parameters, locus)[1])
-    whitened = solve_triangular(root, response.reshape(-1, len(root)).T, lower=True)
+    own, common = curvature(parameters, locus)
+    roots = jnp.linalg.cholesky(jnp.concatenate([own, common[None]]))
+    inverse_roots = solve_triangular(roots, jnp.broadcast_to(jnp.eye(len(common)), roots.shape), lower=True)
+    covariance = jnp.swapaxes(inverse_roots, 1, 2) @ inverse_roots
+    variances = jnp.diagonal(covariance, axis1=1, axis2=2)
     variance = 1 / locus.bias_shape + 1 / (fitted.mean_count + TINY)
-    leverage = len(response) * (whitened**2).sum(axis=0).reshape(variance.shape) / variance
+    leverage = len(response) * (response @ covariance[-1] * response).sum(axis=-1) / variance
 
     average = _average(locus, abundance, fitted.assigned)
     responsibility = allocate(locus, average).responsibility
@@ -64,6 +71,9 @@ def residuals(parameters: dict[str, Array], locus: Locus) -> Residuals:
         jnp.minimum(leverage, 1),
         jnp.log(average),
         jnp.einsum("lc,lck->lk", locus.class_counts, scores),
-        gram(scores.reshape(-1, len(root)), locus.class_counts.ravel()),
+        gram(scores.reshape(-1, len(common)), locus.class_counts.ravel()),
         _separation(locus, abundance, fitted),
+        variances[:-1],
+        (covariance[:-1] * (locus.spliced.T @ locus.spliced) * abundance[:, None, :]).sum(axis=-1),
+        1 / variances[-1],
     )

@@ -48,20 +48,23 @@ class IsoformPrior(Distribution):
         return 1 - (self.spliced + self.unspliced).sum(axis=0)
 
     def log_prob(self, value: Array) -> Array:
-        size, pooled = self.spliced.sum(axis=1), self.precision > 0
-        mean = ((pooling_weights(self.precision) @ self.spliced) * value).sum(axis=0)
-        rows = jnp.vstack([value, mean])
-        log_total = jnp.log(jnp.exp(rows) @ self.spliced.T + (size == 0))
-        summed = rows @ self.spliced.T
-        dirichlet = self.concentration * jnp.vstack([~pooled, pooled.any(axis=0)]) * (summed - size * log_total)
-        # The squares of the deviations from the mean, less those of their average within each gene.
-        scatter = ((self.precision @ self.spliced) * (value - mean) ** 2).sum()
-        scatter -= (self.precision / jnp.maximum(size, 1) * (summed[:-1] - summed[-1]) ** 2).sum()
+        """Written so that no logarithm feeds another function: the gradient then needs none."""
+        size, pooled, has_unspliced = self.spliced.sum(axis=1), self.precision > 0, self.unspliced.sum(axis=1)
+        weight, own_shares = pooling_weights(self.precision) @ self.spliced, self.concentration * ~pooled
+        total, unspliced = jnp.exp(value) @ self.spliced.T + (size == 0), jnp.exp(value) @ self.unspliced.T
 
-        totals = TOTAL_SHAPE * log_total[:-1] - self.total_rate * jnp.exp(log_total[:-1])
-        excess = value @ self.unspliced.T - log_total[:-1] - self.unspliced_level[:, None]
-        logistic = self.unspliced.sum(axis=1) * (excess - 2 * jax.nn.softplus(excess))
-        return (dirichlet.sum() + (totals + logistic).sum()) - (scatter + (self.padding * value**2).sum()) / 2
+        # Dirichlet shares, Gamma totals and logistic ratios are all products of powers of sums.
+        power = own_shares @ self.spliced + has_unspliced @ self.unspliced
+        own = (TOTAL_SHAPE + has_unspliced - size * own_shares) * jnp.log(total) - self.total_rate * total
+        own -= 2 * has_unspliced * jnp.log(unspliced + total * jnp.exp(self.unspliced_level)[:, None])
+
+        mean, common_shares = (weight * value).sum(axis=0), self.concentration * pooled.any(axis=0)
+        power += weight * (common_shares @ self.spliced)
+        common = -size * common_shares * jnp.log(self.spliced @ jnp.exp(mean) + (size == 0))
+        # The squares of the deviations from the mean, less those of their average within each gene.
+        squares = (self.precision @ self.spliced) * (value - mean) ** 2 + self.padding * value**2
+        own += self.precision / jnp.maximum(size, 1) * ((value - mean) @ self.spliced.T) ** 2 / 2
+        return own.sum() + common.sum() + (power * value - squares / 2).sum()
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         if sample_shape:

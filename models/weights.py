@@ -65,7 +65,7 @@ def weigh(loci: Loci, placed: Placements, exposed: Exposure, bias: Bias) -> np.n
 @njit(cache=True, nogil=True, fastmath=True)
 def _classify(
     first_isoform: np.ndarray, placed: Placements, weights: np.ndarray, bits: np.ndarray, out: Classes,
-    slots: np.ndarray,
+    slots: np.ndarray, member: np.ndarray,
 ) -> int:  # fmt: skip
     """Fill `out`. Return the number of cells, or -1 if there is no room for them."""
     fragments, options = placed.fragments, placed.options
@@ -92,7 +92,8 @@ def _classify(
                     return -1
                 classes, cell = classes + 1, cell + isoforms
                 slots[slot, 0], slots[slot, 1] = np.int64(key), classes
-            counts[slots[slot, 1] - 1] += fragment["share"]
+            member[row] = slots[slot, 1] - 1
+            counts[member[row]] += fragment["share"]
             origin, share = cell - (classes + 1 - slots[slot, 1]) * isoforms, fragment["share"] / total
             for index in range(choices):
                 column = options[np.uint64(low + index)]["isoform"]
@@ -106,14 +107,17 @@ def _classify(
     return cell
 
 
-def classify(loci: Loci, placed: Placements, weights: np.ndarray) -> Classes:
-    """Group fragments that fit the same isoforms about equally well, and average their weights."""
+def classify(loci: Loci, placed: Placements, weights: np.ndarray) -> tuple[Classes, np.ndarray]:
+    """Group fragments that fit the same isoforms about equally well, and average their weights.
+
+    Return the classes, and the class of each fragment.
+    """
     room, slots = 8 * len(placed.options) + 1024, 1 << 13
     while True:
         out = Classes(np.empty(len(loci.start) + 1, np.int64), np.zeros(len(placed.fragments)), np.zeros(room))
-        table = np.zeros((slots, 2), np.int64)
-        used = _classify(loci.first_isoform, placed, weights, weights.view(np.int32), out, table)
+        table, member = np.zeros((slots, 2), np.int64), np.empty(len(placed.fragments), np.int32)
+        used = _classify(loci.first_isoform, placed, weights, weights.view(np.int32), out, table, member)
         if used >= 0:
             counts, cells = out.counts[: out.first_class[-1]], out.cells[:used]
-            return Classes(out.first_class, counts.astype(np.float32), cells.astype(np.float32))
+            return Classes(out.first_class, counts.astype(np.float32), cells.astype(np.float32)), member
         room, slots = 4 * room, 4 * slots

@@ -7,6 +7,7 @@ A library's folder holds `fragments.parquet` (a row per alignment of a fragment,
 import hashlib
 import json
 import tempfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from data import ragged
 from data.alignments import bgzf, pairing
 from data.alignments.chains import Chains, no_chains
 from data.alignments.records import READ, parse_reads
@@ -24,6 +26,7 @@ from data.contigs import CONTIG_STRIDE
 from data.errors import InputError, first_few
 
 FORMAT = 1
+SHARE = np.dtype([("row", "u4"), ("share", "f4")])
 PAIRING_READS = 1 << 16  # reads gathered before mates are sought: few enough to stay in the CPU's cache
 RUN_ROWS = 1 << 20  # fragments sorted together
 GROUP_ROWS = 1 << 15  # fragments in a Parquet row group, the least that a query reads
@@ -42,6 +45,8 @@ class Evidence(NamedTuple):
     multi_mapped: int  # fragments with several
     filtered: int  # unmapped, failed by the sequencer, or with mates that no molecule could give
     extents: np.ndarray  # (row group, 3): first and last start on the file's own axis, and rows
+    # A file with the share of its fragment that each multi-mapped alignment is given; else they share equally.
+    shares: Path | None = None
 
 
 class Fragments(NamedTuple):
@@ -55,7 +60,8 @@ class Fragments(NamedTuple):
     left_chain: np.ndarray
     right_chain: np.ndarray
     flags: np.ndarray  # the bits of `data.alignments.pairing`
-    share: np.ndarray  # 1 / the number of alignments of the fragment
+    row: np.ndarray  # within the library
+    share: np.ndarray  # of the fragment: its alignments' shares sum to 1
     unique: np.ndarray  # the aligner found no other place for it
     links: np.ndarray  # (chain, 3) of `data.alignments.chains`
 
@@ -157,7 +163,7 @@ def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) ->
 
 def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragments:
     """All fragments; or those that start in `spans` (span, 2) of the file's axis, and some near them."""
-    first, last, _ = evidence.extents.T
+    first, last, sizes = evidence.extents.T
     wanted = np.ones(len(first), bool)
     if spans is not None:
         low, high = np.sort(spans, axis=0).T
@@ -168,9 +174,26 @@ def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragm
     columns |= {name: columns[name] + columns["start"] for name in _FROM_START}
     group = columns.pop("group")
     unique, share = group == 0, np.ones(len(group), np.float32)
-    if not unique.all():
+    row = ragged.spans(ragged.offsets(sizes)[:-1][wanted], sizes[wanted]).astype(np.uint32)
+    if evidence.shares and not unique.all():
+        shares = np.load(evidence.shares, mmap_mode="r")
+        shares = np.array(shares[bisect_left(shares["row"], row[0]) : bisect_right(shares["row"], row[-1])])
+        share[~unique] = shares["share"][np.searchsorted(shares["row"], row[~unique])]
+    elif not unique.all():
         groups, copies = np.load(evidence.folder / "copies.npy", mmap_mode="r")
         share[~unique] = 1 / copies[np.searchsorted(groups, group[~unique])]
     links = np.load(evidence.folder / "chains.npy", mmap_mode="c")
     columns = {name: np.require(values, requirements="W") for name, values in columns.items()}
-    return Fragments(**columns, share=share, unique=unique, links=np.asarray(links))
+    return Fragments(**columns, row=row, share=share, unique=unique, links=np.asarray(links))
+
+
+def multi_mapped_rows(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of multi-mapped alignments, and the fragment, counted from 0, that each belongs to."""
+    rows, groups, passed = [], [], 0
+    with pq.ParquetFile(evidence.folder / "fragments.parquet") as file:
+        for batch in file.iter_batches(RUN_ROWS, columns=["group"], use_threads=False):
+            group = batch["group"].to_numpy()
+            rows.append(passed + np.flatnonzero(group))
+            groups.append(group[group != 0])
+            passed += len(group)
+    return np.concatenate(rows), np.unique(np.concatenate(groups), return_inverse=True)[1]

@@ -1,6 +1,7 @@
 """A study of aligned reads."""
 
-from itertools import repeat
+from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,43 +9,26 @@ import xarray as xr
 
 from data.alignments.evidence import Evidence
 from data.annotation import Annotation
-from data.contigs import match_contigs
+from data.contigs import match_builds
+from data.exon_pieces import annotated_junctions, boundary_positions, exonic_pieces, junction_counts, piece_counts
 from data.genome import ExonBases, isoform_bases
+from data.junctions import count_junctions
 from data.loci import Loci, make_loci
-from data.placement import FATES, place
-from inference.abundance.counts import Counts
-from inference.abundance.regions import pilot_rows, rough_depth
-from inference.learning.bias import learn_bias
-from inference.learning.protocol import library_strand, sense_share
-from inference.running.workers import Workers
-from models.bias import MARGIN, NO_SEQUENCES, PRIMING_OFFSETS, Bias, Sequences, encode_sequences
-from models.exposure import exposure
-from models.weights import classify, weigh
+from data.placement import FATES
+from data.ragged import owners
+from inference.abundance.counts import Batch, Counts, exon_table
+from inference.abundance.library import Library, learn_library, weigh_reads
+from inference.abundance.multimapping import share_multi_mapped
+from inference.abundance.regions import batch_rows, pilot_rows, rough_depth
+from inference.running.workers import Shared, Workers
+from models.bias import MARGIN, MAX_FRAGMENT, NO_SEQUENCES, PRIMING_OFFSETS, Bias, Sequences, encode_sequences, no_bias
 
 STRANDEDNESS = {1: "forward", -1: "reverse", 0: "unstranded"}
 DISTANCES = np.unique(np.geomspace(1, 1 << 15, 200).astype(int)) - 1  # at which position's effect is stored
 
 
-class Library(NamedTuple):
-    evidence: Evidence
-    contigs: np.ndarray  # its number for each annotated chromosome
-    bias: Bias
-    length_basis: str
-
-    @property
-    def strand(self) -> int:
-        return library_strand(self.bias.sense)
-
-
-def _sequences(genome: ExonBases | None, loci: Loci) -> Sequences:
+def isoform_sequences(genome: ExonBases | None, loci: Loci) -> Sequences:
     return NO_SEQUENCES if genome is None else encode_sequences(*isoform_bases(genome, loci, MARGIN))
-
-
-def _count(loci: Loci, sequences: Sequences, library: Library) -> Counts:
-    placed = place(library.evidence, library.contigs, loci, library.strand)
-    exposed = exposure(loci, sequences, library.bias)
-    classes = classify(loci, placed, weigh(loci, placed, exposed, library.bias))
-    return Counts(classes, placed.window_counts.astype(np.float32), exposed.cells, exposed.lengths, placed.fates)
 
 
 class AlignedStudy(NamedTuple):
@@ -53,13 +37,27 @@ class AlignedStudy(NamedTuple):
     genome: ExonBases | None
     libraries: list[Library]
 
-    def count(self, rows: np.ndarray) -> tuple[Loci, list[Counts]]:  # type: ignore[override]
+    def batch(self, rows: np.ndarray) -> Batch:
         loci = make_loci(self.annotation, rows, stranded=all(library.strand for library in self.libraries))
-        sequences = _sequences(self.genome, loci)
-        return loci, [_count(loci, sequences, library) for library in self.libraries]
+        sequences, pieces, junctions = isoform_sequences(self.genome, loci), exonic_pieces(loci), annotated_junctions(loci)
+
+        def count(library: Library) -> Counts:
+            reads = library.load(loci)
+            placed, classes, _, exposure, lengths = weigh_reads(library, reads, loci, sequences)
+            spliced = junction_counts(junctions, count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8)), reads.origin)
+            windows, by_piece = placed.window_counts, piece_counts(loci, placed)[pieces]
+            windows, by_piece, spliced = (values.astype(np.float32) for values in (windows, by_piece, spliced))
+            return Counts(classes, windows, exposure, lengths, placed.fates, by_piece, spliced)
+
+        position, lane = boundary_positions(loci), loci.lane[owners(loci.first_boundary)]
+        exons = exon_table(position[pieces], position[pieces + 1], lane[pieces], self.genome)
+        introns = junctions.to_frame(index=False, name=["start", "end"])
+        return Batch(loci, [count(library) for library in self.libraries], exons, introns)
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        evidence, _, biases, bases = zip(*self.libraries, strict=True)
+        evidence, _, learned, bases = zip(*self.libraries, strict=True)
+        short = np.where([isinstance(bias, Bias) for bias in learned], 1, np.nan)
+        biases = [bias if isinstance(bias, Bias) else no_bias(np.ones(MAX_FRAGMENT + 1)) for bias in learned]
         columns = dict(zip(FATES, fates.T, strict=True)) | {
             "intergenic": [own.unique for own in evidence] - fates.sum(axis=1),
             "multi_mapped": [own.multi_mapped for own in evidence],
@@ -68,9 +66,9 @@ class AlignedStudy(NamedTuple):
         columns = {"fragments": np.sum(list(columns.values()), axis=0)} | columns
         columns |= {
             "strandedness": [STRANDEDNESS[library.strand] for library in self.libraries],
-            "sense_share": [bias.sense for bias in biases],
-            "fragment_mean": [bias.mean_length for bias in biases],
-            "fragment_sd": [bias.sd_length for bias in biases],
+            "sense_share": [bias.sense for bias in learned],
+            "fragment_mean": short * [bias.mean_length for bias in biases],
+            "fragment_sd": short * [bias.sd_length for bias in biases],
             "fragment_basis": list(bases),
         }
         tables = {
@@ -83,24 +81,22 @@ class AlignedStudy(NamedTuple):
         return xr.Dataset({name: ("library", values) for name, values in columns.items()} | tables, coordinates)
 
 
-def _learn_library(
-    loci: Loci, sequences: Sequences, fragment_length: tuple[float, float] | None, evidence: Evidence, contigs: np.ndarray
-) -> Library:
-    placed = place(evidence, contigs, loci, library_strand=0)
-    return Library(evidence, contigs, *learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length))
-
-
 def learn_study(
     annotation: Annotation,
     genome: ExonBases | None,
-    evidence: dict[str, Evidence],
+    evidence: Mapping[str, Evidence],
     fragment_length: tuple[float, float] | None,
+    scratch: Path,
     workers: Workers,
 ) -> AlignedStudy:
-    """Learn each library's strandedness, fragment lengths and bias from the pilot's loci."""
-    contigs = [match_contigs(annotation.contigs, own.contigs, f"sample {name}") for name, own in evidence.items()]
+    """Learn each library's strandedness, fragment lengths and bias, and share out its multi-mapped fragments."""
+    ends = annotation.exon_end
+    contigs = [match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}") for name, own in evidence.items()]
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
     loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
-    shared = repeat(loci), repeat(_sequences(genome, loci)), repeat(fragment_length)
-    libraries = workers.map("Learning bias", _learn_library, *shared, evidence.values(), contigs)
-    return AlignedStudy(annotation, depth, genome, list(libraries))
+    shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)
+    libraries = list(workers.map("Learning bias", learn_library, *shared, evidence.values(), contigs))
+    paths = [scratch / f"shares{index}.npy" for index in range(len(libraries))]
+    shared = Shared(annotation), Shared(batch_rows(annotation, depth, libraries=1))
+    libraries = list(workers.map("Sharing multi-mapped reads", share_multi_mapped, *shared, libraries, paths))
+    return AlignedStudy(annotation, depth, genome, libraries)

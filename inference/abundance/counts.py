@@ -3,9 +3,11 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from data.annotation import Annotation
+from data.genome import ExonBases, gc_share
 from data.loci import Loci
 from models.weights import Classes
 
@@ -18,6 +20,16 @@ class Counts(NamedTuple):
     exposure: np.ndarray  # E of each locus in turn, as (window, isoform)
     lengths: np.ndarray  # (isoform,) effective length in bases
     fates: np.ndarray  # fragments by `data.placement.FATES`
+    exon_counts: np.ndarray  # (exon,) of the batch's `exons`
+    junction_counts: np.ndarray  # (junction,)
+
+
+class Batch(NamedTuple):
+    loci: Loci
+    counts: list[Counts]  # by library
+    # The stretches and introns that are counted for later analyses: start and end on the common axis.
+    exons: pd.DataFrame  # also has strand and gc
+    junctions: pd.DataFrame
 
 
 class Study(Protocol):
@@ -30,8 +42,13 @@ class Study(Protocol):
     def depth(self) -> np.ndarray:
         """Roughly the fragments per library near each transcript."""
 
-    def count(self, rows: np.ndarray) -> tuple[Loci, list[Counts]]:
+    def batch(self, rows: np.ndarray) -> Batch:
         """The loci of the annotation's `rows`, and each library's counts in them."""
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
         """What is known of each library, given its `fates` (library, fate) over all loci."""
+
+
+def exon_table(start: np.ndarray, end: np.ndarray, strand: np.ndarray, genome: ExonBases | None) -> pd.DataFrame:
+    gc = np.full(len(start), np.nan) if genome is None else gc_share(genome, start, end)
+    return pd.DataFrame({"start": start, "end": end, "strand": strand.astype(np.int8), "gc": gc.astype(np.float32)})

@@ -9,13 +9,13 @@ from numba import njit
 from data.loci import Loci
 from data.ragged import offsets, owners
 from inference.abundance.counts import Counts
-from inference.engines.batching import chunks, smallest_shape
+from inference.engines.batching import chunk_size, chunks, smallest_shape
 from models.abundance import Locus
 
 # Isoforms, genes, classes and windows. Every shape in use is compiled, so they are few; the last go on doubling.
 SHAPES = np.array([(4, 2, 12, 8), (8, 3, 32, 20), (16, 4, 64, 40), (32, 6, 128, 80), (64, 16, 320, 160)])
 SHAPES = np.vstack([SHAPES, SHAPES[-1] * 2 ** np.arange(1, 12)[:, None]])
-CHUNK_CELLS = 1 << 18  # of W and E together, so that a chunk stays in the CPU's cache
+FEW_LOCI = 100  # a batch with fewer does without the smallest shapes: compiling them would not pay
 TOTAL_RATE = 1e-3  # bases; it bounds the abundance of a gene that no window sees
 
 
@@ -25,6 +25,10 @@ class Chunk(NamedTuple):
     isoform: np.ndarray  # (locus, isoform) within the batch; -1 in the padding
     window_bases: np.ndarray  # (locus, window)
     lengths: np.ndarray  # (locus, library, isoform) effective length
+
+    @property
+    def distinct(self) -> int:
+        return len(set(self.members))
 
 
 @njit(cache=True, nogil=True)
@@ -55,12 +59,13 @@ def _genes(loci: Loci) -> tuple[np.ndarray, np.ndarray]:
 
 
 def make_chunks(
-    loci: Loci, counts: list[Counts], wanted: np.ndarray, per_sample_bias: bool, largest: int = 128
+    loci: Loci, counts: list[Counts], wanted: np.ndarray, per_sample_bias: bool, descending: bool
 ) -> Iterator[Chunk]:
-    """The `wanted` (locus,) loci that have fragments, in chunks of at most `largest`."""
+    """The `wanted` (locus,) loci that have fragments. Two threads that take the shapes in opposite orders share out their compiling."""
     (gene, genes), isoforms, windows = _genes(loci), np.diff(loci.first_isoform), np.diff(loci.first_window)
     classes, single = np.array([np.diff(own.classes.first_class) for own in counts]), np.ones_like(isoforms)
     shape_of = smallest_shape(np.c_[isoforms, genes, classes.max(axis=0), windows], SHAPES)
+    shape_of, most = (np.maximum(shape_of, 2), 16) if len(isoforms) < FEW_LOCI else (shape_of, 128)
     wanted = wanted & classes.any(axis=0)
 
     class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
@@ -72,9 +77,9 @@ def make_chunks(
     by_window = [(values, loci.first_window) for values in [loci.window_bases.astype(np.float32), *groups]]
     depth = np.add.reduceat(np.sum(groups, axis=0), loci.first_window[:-1])
 
-    for shape in np.unique(shape_of[wanted]):
+    for shape in np.unique(shape_of[wanted])[:: -1 if descending else 1]:
         columns, gene_rows, class_rows, window_rows = SHAPES[shape]
-        size = int(np.clip(CHUNK_CELLS // (len(counts) * columns * (class_rows + window_rows)), 1, largest))
+        size = chunk_size(len(counts) * columns * (class_rows + window_rows), most)
         alike = np.flatnonzero(wanted & (shape_of == shape))
         # Loci of like size and depth need about as many steps, and a chunk takes as many as its slowest.
         for members in chunks(alike[np.argsort(depth[alike] * (isoforms[alike] - 1.9), kind="stable")], size):

@@ -43,9 +43,9 @@ def fit_apart(chunk: Chunk, priors: Priors) -> Posterior:
 
 def survey(chunk: Chunk, priors: Priors) -> Findings:
     """What the chunk's loci, each taken once, say of the priors."""
-    apart, distinct = fit_apart(chunk, priors), len(set(chunk.members))
+    apart = fit_apart(chunk, priors)
     inputs = apart.locus, np.exp(apart.log_abundance), apart.residuals, chunk.window_bases
-    return findings(*jax.tree.map(lambda values: values[:distinct], inputs))
+    return findings(*jax.tree.map(lambda values: values[: chunk.distinct], inputs))
 
 
 def bias_variance(chunk: Chunk, apart: Posterior, priors: Priors) -> np.ndarray:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from inference.abundance.settings import CHAINS
 from inference.engines import hmc, nuts
-from inference.engines.batching import batched
+from inference.engines.batching import as_key, batched
 from inference.engines.mode import Mode, find_mode, newton
 from models.abundance import SITE, Locus, model, rates
 from models.curvature import curvature
@@ -44,25 +45,23 @@ def _centred(mode: Array, locus: Locus) -> Locus:
     return locus._replace(weights=locus.weights * scale[..., None])
 
 
-def _draw(mode: Array, locus: Locus, seed: Array, draws: int) -> tuple[Array, Array]:
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    values, acceptance = hmc.draw(model, {SITE: mode}, _centred(mode, locus), key, curvature, draws)
-    return values[SITE], acceptance
+def _draw(mode: Array, locus: Locus, seed: Array, wanted: Array, draws: int) -> tuple[Array, Array]:
+    values, acceptance = hmc.draw(model, {SITE: mode}, _centred(mode, locus), as_key(seed), curvature, draws, wanted)
+    return jnp.moveaxis(values[SITE] - mode, 0, -1).astype(jnp.float16), acceptance
 
 
 def _sample(mode: Array, locus: Locus, seed: Array, draws: int) -> tuple[Array, Array]:
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    values, diverging = nuts.sample(model, {SITE: mode}, locus, key, curvature, draws)
+    values, diverging = nuts.sample(model, {SITE: mode}, locus, as_key(seed), curvature, draws, CHAINS)
     return values[SITE], diverging
 
 
 def _check(values: Array, locus: Locus, seed: Array) -> Checks:
-    mean_count = jax.vmap(lambda value: rates(locus, jnp.exp(value))[1])(values)
+    mean_count = jax.vmap(jax.vmap(lambda value: rates(locus, jnp.exp(value))[1]))(values)
     counts = WindowCounts(mean_count, locus.bias_shape)
-    return Checks(counts.log_prob(locus.window_counts), counts.sample(jax.random.wrap_key_data(~seed, impl="threefry2x32")))
+    return Checks(counts.log_prob(locus.window_counts), counts.sample(as_key(seed)))
 
 
 fit = batched(_fit, double=True)
-draw = batched(_draw, double=False, static=("draws",))
+draw = batched(_draw, double=False, static=("draws",))  # gives (library, isoform, draw), less the mode
 sample = batched(_sample, double=True, static=("draws",))
 check = batched(_check, double=True)

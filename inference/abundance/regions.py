@@ -14,7 +14,8 @@ PILOT_TRANSCRIPTS = 12_000  # at least, however deep the libraries
 PILOT_STRETCHES = 16
 BATCH_FRAGMENTS = 1_500_000  # per library
 BATCH_CELLS = 1_000_000  # transcripts times libraries
-BATCH_TRANSCRIPTS = 3000  # a batch is not made smaller than this just to occupy a worker
+BATCHES = 16  # at least, so that workers stay busy; unless they would have fewer transcripts than
+BATCH_TRANSCRIPTS = 3000
 
 
 def by_position(annotation: Annotation) -> tuple[np.ndarray, np.ndarray]:
@@ -53,10 +54,13 @@ def pilot_rows(annotation: Annotation, depth: np.ndarray) -> np.ndarray:
     return rows[chosen[region]]
 
 
-def batch_rows(annotation: Annotation, depth: np.ndarray, libraries: int, workers: int) -> list[np.ndarray]:
-    """Every row, in batches that fit in memory and keep the workers busy to the end."""
+def batch_rows(annotation: Annotation, depth: np.ndarray, libraries: int, among: np.ndarray | None = None) -> list[np.ndarray]:
+    """All rows, or those `among` some whole regions, in batches that fit in memory."""
     rows, region = by_position(annotation)
+    if among is not None:
+        kept = np.isin(rows, among)
+        rows, region = rows[kept], region[kept]
     cost = np.bincount(region, np.maximum(depth[rows] / BATCH_FRAGMENTS, libraries / BATCH_CELLS))
-    count = max(int(cost.sum()) + 1, min(6 * workers, len(rows) // BATCH_TRANSCRIPTS))
+    count = max(int(cost.sum()) + 1, min(BATCHES, len(rows) // BATCH_TRANSCRIPTS))
     batch = (offsets(np.ceil(cost * 1e9))[:-1] * 1e-9 * count / cost.sum()).astype(int).clip(max=count - 1)
     return np.split(rows, np.flatnonzero(np.diff(batch[region])) + 1)

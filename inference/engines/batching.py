@@ -2,31 +2,72 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
+
+from inference.engines.compiling import PACKAGES, compiled, current_device
+
+CPU_CELLS = 1 << 18  # numbers in a chunk's largest arrays, which then stay in a core's cache
+BYTES_PER_CELL = 2048  # of a GPU's memory, with room for intermediate arrays and for several threads
 
 
 def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] = ()) -> Callable[..., Any]:
     """`function` over the first axis of its arguments, compiled once for each shape, on JAX's default device.
 
     It takes and returns NumPy arrays, and computes in `double` or single precision whatever JAX's own
-    setting. Keyword arguments must be listed as `static`.
+    setting. Keyword arguments are the same for the whole batch; `static` ones are compiled in.
     """
+    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '<')}"
+    ours = name.split(".")[0] in PACKAGES and "<" not in name
 
-    def cast(array: jax.Array) -> jax.Array:
-        return array.astype(float) if array.dtype.kind == "f" else array
+    def cast(array: Any) -> Any:
+        return array.astype(float) if isinstance(array, jax.Array) and array.dtype.kind == "f" else array
 
     @partial(jax.jit, static_argnames=static)
     def program(*arguments: Any, **options: Any) -> Any:
-        return jax.vmap(partial(function, **options))(*jax.tree.map(cast, arguments))
+        return jax.vmap(partial(function, **jax.tree.map(cast, options)))(*jax.tree.map(cast, arguments))
 
     def run(*arguments: Any, **options: Any) -> Any:
         with jax.enable_x64(double), jax.default_matmul_precision("highest"):
-            return jax.device_get(program(*arguments, **options))
+            if not ours:
+                return jax.device_get(program(*arguments, **options))
+            fixed = {key: options.pop(key) for key in static}
+            leaves, tree = jax.tree.flatten((arguments, options))
+            description = repr([name, double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]])
+            ready = compiled(description, lambda: program.lower(*arguments, **options, **fixed))
+            return jax.device_get(ready(*arguments, **options))
 
     return run
+
+
+def chunk_size(cells: int, most: int) -> int:
+    """How many loci of this many `cells` make a chunk: at most `most` on a CPU, and 16 times that on a GPU."""
+    device = current_device()
+    if device.platform == "cpu":
+        return int(np.clip(CPU_CELLS // cells, 1, most))
+    return int(np.clip(device.memory_stats()["bytes_limit"] // BYTES_PER_CELL // cells, 1, 16 * most))
+
+
+def map_chunks(program: Callable[..., Any], size: int, *arguments: Any, **options: Any) -> Any:
+    """A `batched` program over arguments of any length, `size` at a time."""
+    count = len(jax.tree.leaves(arguments)[0])
+    parts = [
+        program(*jax.tree.map(itemgetter(members), arguments), **options) for members in chunks(np.arange(count), size)
+    ]
+    return jax.tree.map(lambda *values: np.concatenate(values)[:count], *parts)
+
+
+def seeds(seed: int, stream: int, identities: np.ndarray) -> np.ndarray:
+    """A seed (locus, 2) for each locus, which depends on its own whole number and not on its chunk."""
+    offset = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+    return (identities.astype(np.uint64) ^ offset).view(np.uint32).reshape(-1, 2)
+
+
+def as_key(seed: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
 def smallest_shape(sizes: np.ndarray, shapes: np.ndarray) -> np.ndarray:

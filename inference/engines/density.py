@@ -68,7 +68,7 @@ def dynamics(metric: Metric) -> tuple[Callable[[Array], Array], Callable[[Array]
     roots, shape = _stacked(metric), metric.blocks.shape[:2]
     inverse_roots = solve_triangular(roots, jnp.broadcast_to(jnp.eye(shape[1]), roots.shape), lower=True)
     inverses = jnp.swapaxes(inverse_roots, 1, 2) @ inverse_roots
-    coupling = inverses[-1] - inverses[-2]
+    own_inverses, coupling = inverses[:-2], inverses[-1] - inverses[-2]
     # Momenta drawn block by block have a sum of variance S. These share out the change to variance H.
     change = inverses[-2] @ (metric.common @ inverse_roots[-2] - jnp.eye(shape[1]))
     corrections = metric.blocks @ jnp.swapaxes(metric.blocks, 1, 2) @ change
@@ -79,6 +79,6 @@ def dynamics(metric: Metric) -> tuple[Callable[[Array], Array], Callable[[Array]
 
     def velocity(momentum: Array) -> Array:
         momentum = momentum.reshape(shape)
-        return (jnp.einsum("bij,bj->bi", inverses[:-2], momentum) + coupling @ momentum.sum(axis=0)).ravel()
+        return (jnp.einsum("bij,bj->bi", own_inverses, momentum) + coupling @ momentum.sum(axis=0)).ravel()
 
     return momentum, velocity

@@ -9,25 +9,28 @@ from jax.flatten_util import ravel_pytree
 
 from inference.engines.density import Curvature, Model, Parameters, dynamics, energy, make_metric
 
-LEAPFROGS = 5
-WARMUP = 20
+LEAPFROGS = int(__import__('os').environ.get('LF',4))
+WARMUP = int(__import__('os').environ.get('WU',12))
 ACCEPTANCE = 0.75  # the rate that warm-up tunes the step towards
 
 
 def draw(
-    model: Model, mode: Parameters, data: Any, key: Array, curvature: Curvature, draws: int
+    model: Model, mode: Parameters, data: Any, key: Array, curvature: Curvature, draws: int, wanted: Array | None = None
 ) -> tuple[Parameters, Array]:
-    """One chain of `draws` values of each site, and its mean chance of acceptance."""
+    """One chain of `draws` values of each site, and its mean chance of acceptance.
+
+    Only the first `wanted` are drawn, if that is given: one compiled program then serves any number.
+    """
     start, unflatten = ravel_pytree(mode)
     to_momentum, to_velocity = dynamics(make_metric(*curvature(mode, data)))
-    objective = energy(model, data)
+    objective, stop = energy(model, data), WARMUP + (draws if wanted is None else wanted)
     force = jax.grad(lambda position: -objective(unflatten(position)))
+    luck = jax.random.uniform(key, (WARMUP + draws, len(start) + 2), minval=1e-7)
+    momenta = jax.vmap(to_momentum)(2**0.5 * jax.lax.erf_inv(2 * luck[:, 2:] - 1))
 
-    def transition(carry: Any, inputs: Any) -> Any:
-        (position, potential, log_step), (index, key) = carry, inputs
-        noise = jax.random.normal(key, (len(start) + 2,))
-        jitter, chance = jax.scipy.special.ndtr(noise[-2:])
-        step, first = jnp.exp(log_step) * (0.6 + 0.8 * jitter), to_momentum(noise[:-2])
+    def transition(index: Array, carry: Any) -> Any:
+        position, potential, log_step, positions, accepted = carry
+        step, first = jnp.exp(log_step) * (0.6 + 0.8 * luck[index, 0]), momenta[index]
 
         def leapfrog(_: int, state: Any) -> Any:
             midway, momentum, _ = state
@@ -42,13 +45,12 @@ def draw(
         proposed = objective(unflatten(proposal))
         gain = potential - proposed + (first @ state[2] - last @ velocity) / 2
         acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain, 0)))
-        position, potential = jax.tree.map(
-            lambda new, old: jnp.where(chance < acceptance, new, old), (proposal, proposed), (position, potential)
-        )
-        log_step += (index < 0) * (acceptance - ACCEPTANCE) * 2 / (index + WARMUP + 3)
-        return (position, potential, log_step), (position, acceptance)
+        moved = luck[index, 1] < acceptance
+        position, potential = jnp.where(moved, proposal, position), jnp.where(moved, proposed, potential)
+        log_step += (index < WARMUP) * (acceptance - ACCEPTANCE) * 2 / (index + 3)
+        positions = jax.lax.dynamic_update_index_in_dim(positions, position, index, 0)
+        return position, potential, log_step, positions, accepted + (index >= WARMUP) * acceptance
 
-    inputs = jnp.arange(-WARMUP, draws), jax.random.split(key, WARMUP + draws)
-    first = start, objective(mode), jnp.log(0.8 * len(start) ** -0.25)
-    _, (positions, acceptance) = jax.lax.scan(transition, first, inputs)
-    return jax.vmap(unflatten)(positions[WARMUP:]), acceptance[WARMUP:].mean()
+    first = start, objective(mode), jnp.log(0.8 * len(start) ** -0.25), jnp.zeros_like(momenta), 0.0
+    *_, positions, accepted = jax.lax.fori_loop(0, stop, transition, first)
+    return jax.vmap(unflatten)(positions[WARMUP:]), accepted / (stop - WARMUP)

@@ -10,14 +10,13 @@ from numpyro.infer.hmc import hmc
 
 from inference.engines.density import Curvature, Model, Parameters, dynamics, energy, make_metric
 
-CHAINS = 4
 WARMUP = 200
 MAX_TREE_DEPTH = 7
 ACCEPTANCE = 0.9
 
 
 def sample(
-    model: Model, mode: Parameters, data: Any, key: Array, curvature: Curvature, draws: int
+    model: Model, mode: Parameters, data: Any, key: Array, curvature: Curvature, draws: int, chains: int = 4
 ) -> tuple[Parameters, Array]:
     """Each site's values (chain, draw, ...), and whether each draw (chain, draw) diverged."""
     start, unflatten = ravel_pytree(mode)
@@ -41,5 +40,5 @@ def sample(
         )
         return jax.lax.scan(step, state, length=WARMUP + draws)[1]
 
-    whitened, diverging = jax.lax.map(chain, jax.random.split(key, CHAINS))
+    whitened, diverging = jax.lax.map(chain, jax.random.split(key, chains))
     return jax.vmap(jax.vmap(locate))(whitened[:, WARMUP:]), jnp.asarray(diverging[:, WARMUP:])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inference.learning.mixture import learn_weights
-from inference.learning.spread import SPREADS, spread_evidence
+from inference.learning.spread import SPREADS, main_directions, spread_evidence
 from inference.learning.unevenness import VARIANCES, variance_evidence
 from models.abundance import Locus
 from models.residuals import Residuals
@@ -49,7 +49,7 @@ def findings(locus: Locus, abundance: np.ndarray, residuals: Residuals, window_b
         by_gene(abundance**2, locus.spliced) / total**2,
         np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
         variance_evidence(residuals, locus.window_counts, window_bases),
-        spread_evidence(residuals, locus.spliced)[1],
+        spread_evidence(main_directions(residuals, locus.spliced)),
     )
 
 

@@ -16,7 +16,7 @@ RAMP = 700  # bases from a molecule's end within which single reads thin out
 LEAST_RAMP_READS = 2000
 
 
-def _option_isoforms(loci: Loci, placed: Placements) -> np.ndarray:
+def option_isoforms(loci: Loci, placed: Placements) -> np.ndarray:
     """Each option's isoform within the batch. Options are stored locus by locus."""
     origin = np.zeros(len(placed.options), np.int64)
     origin[placed.fragments["first_option"]] = np.repeat(loci.first_isoform[:-1], np.diff(placed.first_fragment))
@@ -26,7 +26,7 @@ def _option_isoforms(loci: Loci, placed: Placements) -> np.ndarray:
 def _undisputed(loci: Loci, placed: Placements, value: np.ndarray) -> Origins:
     """The fragments whose spliced options, and there must be one, all have the same `value` (option,)."""
     first, last = placed.fragments["first_option"], placed.fragments["last_option"]
-    spliced = loci.transcript[_option_isoforms(loci, placed)] >= 0
+    spliced = loci.transcript[option_isoforms(loci, placed)] >= 0
     disputes = offsets((np.diff(value, prepend=0) != 0) & spliced)
     return describe(loci, placed, np.where(disputes[last] == disputes[first + 1], first, -1))
 
@@ -44,7 +44,7 @@ def library_strand(sense: float) -> int:
 def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     """The smoothed frequency of each length among pairs whose length is the same on every isoform."""
     extent = placed.options["right_shift"] - placed.options["left_shift"]
-    origins = _undisputed(loci, placed, extent - loci.length[_option_isoforms(loci, placed)])
+    origins = _undisputed(loci, placed, extent - loci.length[option_isoforms(loci, placed)])
     length = (loci.length[origins.isoform] - origins.left - origins.right)[origins.left_known & origins.right_known]
     length = length[(length > 0) & (length <= MAX_FRAGMENT)]
     if len(length) < LEAST_PAIRS:

@@ -1,15 +1,18 @@
 """What every command shares: its common options, its process settings, and how it reports a fault."""
 
 import argparse
+import json
 import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
 from data.errors import InputError
+from inference import __version__
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,19 +24,42 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("running").add_argument
         add("--out", type=Path, default=Path(f"isopyro_{name}"), metavar="DIR", help="default: %(default)s")
         add("--threads", type=int, metavar="N", help="default: all the cores that this job may use")
+        add("--device", choices=["cpu", "gpu"], help="default: a GPU if JAX has one")
+        add("--scheduler", metavar="ADDRESS", help="of a dask cluster that shares this machine's files")
+        add("--no-report", dest="report", action="store_false", help="skip report.html")
         add("--seed", type=int, metavar="N", help="of the random numbers (default: 0)")
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see --help)\n")
 
 
+def as_path(path: Path | str | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def as_list(values: Any) -> list[Any]:
+    """None, one value or several, as a list."""
+    return [] if values is None else [values] if isinstance(values, str | Path | int | float) else list(values)
+
+
+def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]:
+    """What made a result: the command, the versions, and those options that are plain values."""
+    if options["seed"] < 0:
+        raise InputError("--seed must be 0 or more")
+    plain = str | Path | int | float | list | tuple
+    given = {name: value if isinstance(value, plain) else type(value).__name__ for name, value in options.items() if value is not None}
+    versions = {name: version(name) for name in ("jax", "numpyro", "optax", "numba")}
+    return {
+        "command": command,
+        "options": json.dumps(given, default=str),
+        "seed": options["seed"],
+        "versions": json.dumps({"isopyro": __version__, **versions}),
+    }
+
+
 def configure_process() -> None:
     """Settings that suit a process that is ours alone. They must come before NumPy and JAX are imported."""
-    from platformdirs import user_cache_path
-
     settings = {
-        "JAX_COMPILATION_CACHE_DIR": str(user_cache_path("isopyro") / "jax"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         # The cores are shared out among batches of loci, so no library needs threads of its own.
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
         "PJRT_NPROC": "1",

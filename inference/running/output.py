@@ -15,6 +15,8 @@ from pathlib import Path
 from data.errors import InputError
 
 MANIFEST, LOCK, DRAFT, COMMITTED = ".isopyro.json", ".isopyro.lock", ".isopyro-draft", ".isopyro-committed"
+SCRATCH = ".scratch"
+EVIDENCE = "evidence"  # kept between runs, and so not among the results
 
 
 def _manifest(folder: Path) -> dict[str, list[str]]:
@@ -49,15 +51,16 @@ def _refuse_to_replace(out: Path, command: str, names: Iterable[str]) -> None:
 
 
 @contextmanager
-def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[Path]:
-    """An empty folder, whose visible entries replace `command`'s earlier results in `out` if the block succeeds.
+def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[tuple[Path, Path]]:
+    """A folder whose entries replace `command`'s earlier results in `out` if the block succeeds, and a scratch one.
 
     `names` are the entries to come: a clash with anyone else's file is refused before the work is done.
-    With no `out`, the folder is temporary.
+    With no `out`, both folders are temporary.
     """
     if out is None:
         with tempfile.TemporaryDirectory(prefix="isopyro-") as folder:
-            yield Path(folder)
+            (scratch := Path(folder, SCRATCH)).mkdir()
+            yield Path(folder), scratch
         return
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
@@ -66,13 +69,14 @@ def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[Pat
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another run is writing to {out}") from None
-        draft = out / DRAFT
+        draft = out.absolute() / DRAFT
         try:
             finish_move(out)
             _refuse_to_replace(out, command, names)
             shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            yield draft
+            (draft / SCRATCH).mkdir(parents=True)
+            yield draft, draft / SCRATCH
+            shutil.rmtree(draft / SCRATCH)
             written = sorted(path.name for path in draft.iterdir() if not path.name.startswith("."))
             _refuse_to_replace(out, command, written)
             (draft / MANIFEST).write_text(json.dumps(_manifest(out) | {command: written}))

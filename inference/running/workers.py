@@ -1,13 +1,17 @@
-"""Work spread over an executor, with a progress bar."""
+"""Work spread over local threads or a dask cluster, behind one interface, with a progress bar."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from rich.console import Console
 from rich.progress import track
+
+from data.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -18,26 +22,92 @@ def default_threads() -> int:
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
 
 
-class Workers(NamedTuple):
-    executor: Executor
-    threads: int
+@contextmanager
+def on_device(device: str | None) -> Iterator[None]:
+    """Make `device` JAX's default in this thread."""
+    if device is None:
+        yield
+        return
+    import jax
 
-    def map(self, label: str, function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
+    try:
+        found = jax.devices(device)[0]
+    except RuntimeError as error:
+        raise InputError(f"JAX finds no {device.upper()} here: use a GPU node, with isopyro[gpu] installed") from error
+    with jax.default_device(found):
+        yield
+
+
+class Shared(NamedTuple):
+    """A large argument of many calls. A cluster's workers each receive it once."""
+
+    value: Any
+
+
+class _Sealed:
+    """Keeps dask from looking inside a value, which would be slow and would rebuild its tuples."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _same(sealed: _Sealed) -> _Sealed:
+    return sealed
+
+
+def _call(device: str | None, function: Callable[..., Result], *arguments: _Sealed) -> Result:
+    with on_device(device):
+        return function(*(argument.value for argument in arguments))
+
+
+class Workers(NamedTuple):
+    submit: Callable[..., Any]  # as that of a `concurrent.futures.Executor`
+    threads: int  # on this machine
+    device: str | None
+    remote: bool
+
+    def map(self, label: str, function: Callable[..., Result], *arguments: Iterable[Any] | Shared) -> Iterator[Result]:
         """Start all the calls now, and give their results in order, under a progress bar with this `label`."""
-        futures = [self.executor.submit(function, *call) for call in zip(*arguments, strict=False)][::-1]
+
+        def column(argument: Iterable[Any] | Shared) -> Iterator[Any]:
+            if not isinstance(argument, Shared):
+                return map(_Sealed, argument)
+            sealed = _Sealed(argument.value)
+            return repeat(self.submit(_same, sealed) if self.remote else sealed)
+
+        calls = zip(*map(column, arguments), strict=False)
+        futures = [self.submit(_call, self.device, function, *call) for call in calls][::-1]
         return (futures.pop().result() for _ in progress(range(len(futures)), label))
 
 
 def progress(steps: Sequence[Result], label: str) -> Iterator[Result]:
     console = Console(stderr=True)
-    yield from track(steps, label, console=console, transient=True, disable=not console.is_terminal)
+    shown = console.is_terminal and len(steps) > 1
+    yield from track(steps, label, console=console, transient=True, disable=not shown)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("--scheduler needs dask: install isopyro[cluster]") from error
+    return Client(address, set_as_default=False)
 
 
 @contextmanager
-def open_workers(threads: int | None) -> Iterator[Workers]:
+def open_workers(threads: int | None = None, device: str | None = None, scheduler: Any = None) -> Iterator[Workers]:
+    """`scheduler` is a dask scheduler's address, or a `distributed.Client`."""
+    if threads is not None and threads < 1:
+        raise InputError("--threads must be 1 or more")
+    if device not in (None, "cpu", "gpu"):
+        raise InputError(f"--device must be cpu or gpu, not {device}")
     threads = threads or default_threads()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield Workers(pool, threads)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ExitStack() as stack:
+        if scheduler is None:
+            stack.enter_context(on_device(device))
+            pool = ThreadPoolExecutor(threads)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            yield Workers(pool.submit, threads, device, remote=False)
+        else:
+            client = stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler
+            yield Workers(partial(client.submit, pure=False), threads, device, remote=True)

@@ -1,0 +1,101 @@
+"""`fit.nc`: a NetCDF tree that ArviZ opens, written a library at a time and read lazily."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from data.annotation import Annotation
+from data.errors import InputError, first_few, require_file
+
+FORMAT_VERSION = 1
+FILE = "fit.nc"
+
+Field = tuple[tuple[str, ...], np.ndarray]  # one library's values, and the dimensions of all libraries' values
+
+
+def create(path: Path, groups: Mapping[str, xr.Dataset], attributes: Mapping[str, str | int]) -> None:
+    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, **attributes})
+    xr.DataTree.from_dict({"/": root, **groups}).to_netcdf(path, engine="h5netcdf")
+
+
+def add_library(file: h5netcdf.File, library: int, fields: Mapping[str, Field]) -> None:
+    """Write one library's part of each variable `group/name`."""
+    for path, (dimensions, values) in fields.items():
+        group, name = file[path.split("/")[0]], path.split("/")[1]
+        if name not in group.variables:
+            group.create_variable(name, dimensions, np.float32)
+        group[name][tuple(library if dimension == "library" else slice(None) for dimension in dimensions)] = values
+
+
+def open_fit(path: Path | str) -> xr.DataTree:
+    """A fit, from its folder or its file. Values are read when they are used."""
+    path = Path(path, FILE) if Path(path).is_dir() else Path(path)
+    try:
+        fit = xr.open_datatree(require_file(path, "fit"), engine="h5netcdf", cache=False)
+    except OSError as error:
+        raise InputError(f"fit {path} is truncated or is not NetCDF: {error}") from error
+    if (version := fit.attrs.get("format_version")) != FORMAT_VERSION:
+        raise InputError(f"fit {path} has format {version}, and this isopyro reads {FORMAT_VERSION}: upgrade it")
+    return fit
+
+
+def annotation_dataset(annotation: Annotation, transcript: np.ndarray) -> xr.Dataset:
+    """`transcript` gives each of the annotation's rows its place among the fit's transcripts."""
+    rows = annotation.transcripts
+    by_row = {"transcript_index": transcript, "exon_count": np.diff(annotation.first_exon)}
+    by_row |= {name: rows[name].to_numpy() for name in ("strand", "family")}
+    return xr.Dataset(
+        {name: ("row", values) for name, values in by_row.items()}
+        | {"exon_start": ("exon", annotation.exon_start), "exon_end": ("exon", annotation.exon_end)},
+        {"contig": np.array(annotation.contigs, object)},
+    )
+
+
+def samples_dataset(samples: pd.DataFrame) -> xr.Dataset:
+    """Covariates as one table of text, so that their names need not be fit for NetCDF's variables."""
+    table = xr.DataArray(samples.to_numpy(object), {"library": samples.index.to_numpy(object), "covariate": samples.columns.to_numpy(object)})
+    return xr.Dataset({"covariates": table}) if samples.shape[1] else xr.Dataset(coords={"library": table.library})
+
+
+def stored_samples(fit: xr.DataTree) -> pd.DataFrame:
+    """The covariates, by sample."""
+    stored = fit["samples"]
+    table = stored.covariates.to_pandas() if "covariates" in stored else pd.DataFrame(index=stored.library.values)
+    return table.rename_axis(index="sample", columns=None).astype("str")
+
+
+def stored_annotation(fit: xr.DataTree) -> Annotation:
+    stored, names = fit["annotation"], fit["transcripts"]
+    first, index = np.r_[0, stored.exon_count.cumsum()], stored.transcript_index.values
+    start, end, gene = stored.exon_start.values, stored.exon_end.values, names.gene_index.values[index]
+    rows = {
+        "transcript_id": names.transcript.values[index],
+        "gene_id": fit["genes"].gene.values[gene],
+        "gene_name": fit["genes"].gene_name.values[gene],
+        "strand": stored.strand.values,
+        "start": start[first[:-1]],
+        "end": end[first[1:] - 1],
+        "length": np.add.reduceat(end - start, first[:-1]),
+        "family": stored.family.values,
+    }
+    return Annotation(list(stored.contig.values), pd.DataFrame(rows), first, start, end)
+
+
+def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
+    """The part of a fit that concerns these genes, given by name or id, or by a transcript's id."""
+    ids, owner = fit["genes"].gene.to_index(), fit["transcripts"].gene_index.values
+    transcripts, names = fit["transcripts"].transcript.to_index(), pd.Index(fit["genes"].gene_name.values)
+    if missing := [gene for gene in genes if not (gene in ids or gene in names or gene in transcripts)]:
+        raise InputError(f"the fit has no gene called {first_few(missing)}")
+    chosen = ids.isin(genes) | names.isin(genes)
+    chosen[owner[transcripts.isin(genes)]] = True
+    wanted = {"gene": ids[chosen], "transcript": transcripts[chosen[owner]]}
+
+    def part(group: xr.Dataset) -> xr.Dataset:
+        return group.isel({name: group.indexes[name].isin(own) for name, own in wanted.items() if name in group.dims})
+
+    return fit.map_over_datasets(part)

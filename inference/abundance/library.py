@@ -1,0 +1,62 @@
+"""One library of aligned reads, short or long: what is learned of it, and its counts in a batch of loci."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from data.alignments.evidence import Evidence
+from data.loci import Loci, cells
+from data.long_placement import are_long, place_long
+from data.placement import Placements, Regional, load_regional, place
+from inference.learning.bias import learn_bias
+from inference.learning.protocol import library_strand, sense_share
+from inference.learning.truncation import learn_truncation, long_weights
+from models.bias import Bias, Sequences
+from models.exposure import exposure
+from models.long_reads import EXPOSURE, Truncation
+from models.weights import Classes, classify, weigh
+
+
+class Library(NamedTuple):
+    evidence: Evidence
+    contigs: np.ndarray  # its number for each annotated chromosome
+    bias: Bias | Truncation
+    length_basis: str
+
+    @property
+    def strand(self) -> int:
+        return library_strand(self.bias.sense)
+
+    def load(self, loci: Loci) -> Regional:
+        return load_regional(self.evidence, self.contigs, loci.start, loci.end)
+
+
+class Weighed(NamedTuple):
+    placed: Placements
+    classes: Classes
+    member: np.ndarray  # the class of each fragment
+    exposure: np.ndarray
+    lengths: np.ndarray
+
+
+def learn_library(
+    loci: Loci, sequences: Sequences, fragment_length: tuple[float, float] | None, evidence: Evidence, contigs: np.ndarray
+) -> Library:
+    """From unstranded `loci`."""
+    reads = load_regional(evidence, contigs, loci.start, loci.end)
+    if are_long(reads.rows):
+        placed, fits = place_long(reads, loci, library_strand=0)
+        return Library(evidence, contigs, learn_truncation(loci, placed, fits, sense_share(loci, placed)), "long reads")
+    placed = place(reads, loci, library_strand=0)
+    return Library(evidence, contigs, *learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length))
+
+
+def weigh_reads(library: Library, reads: Regional, loci: Loci, sequences: Sequences) -> Weighed:
+    if isinstance(library.bias, Truncation):
+        placed, fits = place_long(reads, loci, library.strand)
+        classes = classify(loci, placed, long_weights(loci, placed, fits, library.bias))
+        in_first_window = np.isin(cells(loci, loci.first_window)[0], loci.first_window).astype(np.float32)
+        return Weighed(placed, *classes, EXPOSURE * in_first_window, np.full(len(loci.length), EXPOSURE, np.float32))
+    placed, exposed = place(reads, loci, library.strand), exposure(loci, sequences, library.bias)
+    classes = classify(loci, placed, weigh(loci, placed, exposed, library.bias))
+    return Weighed(placed, *classes, exposed.cells, exposed.lengths)

@@ -1,0 +1,38 @@
+"""The steps of a fit, in order."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from inference.abundance.batch import fit_batch, survey_batch
+from inference.abundance.counts import Study
+from inference.abundance.regions import batch_rows, pilot_rows
+from inference.abundance.results import write_results
+from inference.abundance.settings import Settings
+from inference.learning.priors import Priors, default_priors, learn_priors
+from inference.running.workers import Shared, Workers
+
+
+def _learn_priors(study: Study, libraries: int, settings: Settings, workers: Workers) -> Priors:
+    pilot = batch_rows(study.annotation, study.depth, libraries, pilot_rows(study.annotation, study.depth))
+    surveys = workers.map("Learning priors", survey_batch, Shared(study), Shared(settings), pilot, range(len(pilot)))
+    findings = [part for survey in surveys for part in survey]
+    return learn_priors(findings) if findings else default_priors(libraries)
+
+
+def fit_study(
+    study: Study,
+    samples: pd.DataFrame,
+    settings: Settings,
+    attributes: Mapping[str, str | int],
+    draft: Path,
+    scratch: Path,
+    with_tables: bool,
+    workers: Workers,
+) -> None:
+    """Learn the priors, fit every batch under them, and write the results into `draft`."""
+    priors, rows = _learn_priors(study, len(samples), settings, workers), batch_rows(study.annotation, study.depth, len(samples))
+    shared = map(Shared, (study, priors, settings, scratch))
+    batches = list(workers.map("Fitting", fit_batch, *shared, rows, range(len(rows))))
+    write_results(study, batches, samples, settings, attributes, draft, with_tables, workers)

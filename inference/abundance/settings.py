@@ -1,0 +1,45 @@
+"""The choices that shape a fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from data.annotation import Annotation
+from data.errors import InputError, first_few
+
+DRAWS = 100
+MAX_DRAWS = 2000
+UNPOOLED_DRAWS = (20, 40)  # least and most, by default
+TOTAL_UNPOOLED_DRAWS = 240  # over all libraries, which is what edgeR asks for
+CHAINS = 4
+CHAIN_DRAWS = 250
+
+
+class Settings(NamedTuple):
+    nuts: bool
+    draws: int
+    unpooled_draws: int
+    pool: bool
+    per_sample_bias: bool
+    seed: int
+    chosen: np.ndarray | None  # by row of the annotation: its gene's chains are kept whole
+
+
+def chosen_rows(annotation: Annotation, genes: list[str]) -> np.ndarray:
+    """Whether each row is of one of these genes, given by id or name, or by a transcript's id."""
+    names = annotation.transcripts[["gene_id", "gene_name", "transcript_id"]]
+    named = names.isin(genes)
+    if missing := sorted(set(genes) - set(names[named.any(axis=1)].to_numpy().ravel())):
+        raise InputError(f"the annotation has no gene called {first_few(missing)}")
+    return names.gene_id.isin(names.gene_id[named.any(axis=1)]).to_numpy()
+
+
+def count_draws(draws: int | None, libraries: int, nuts: bool, genes: bool) -> tuple[int, int]:
+    """The numbers of pooled and of unpooled draws."""
+    if draws is None:
+        return DRAWS, int(np.clip(TOTAL_UNPOOLED_DRAWS // libraries + 1, *UNPOOLED_DRAWS))
+    if not 0 <= draws <= MAX_DRAWS or 0 < draws < CHAINS:
+        raise InputError(f"--draws must be 0, or from {CHAINS} to {MAX_DRAWS}")
+    if not draws and (nuts or genes):
+        raise InputError("--method nuts and --genes need draws: leave out --draws 0")
+    return (-(-draws // CHAINS) * CHAINS if nuts else draws), draws

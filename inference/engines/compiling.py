@@ -1,0 +1,90 @@
+"""Compiled programs, kept on disk so that a later process neither traces nor compiles them.
+
+A program is filed under the hash of its own text. A second, tiny file leads there from the hash of this package's
+source and the arguments' shapes, which is known without tracing. No setting of JAX is touched.
+"""
+
+import hashlib
+import os
+import pickle
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from llvmlite.binding import get_host_cpu_features
+from platformdirs import user_cache_path
+
+PACKAGES = ("models", "inference", "design")
+# Our programs are many small loops. On a CPU, optimising them harder costs more time than it saves.
+CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+
+_programs: dict[str, Any] = {}
+_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+def current_device() -> Any:
+    return jax.config.jax_default_device or jax.devices()[0]
+
+
+@cache
+def _platform(device: Any) -> str:
+    jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(1, dtype=np.float32))  # registers LAPACK, as tracing would
+    machine = get_host_cpu_features().flatten(), device.client.platform_version, device.device_kind, device.id
+    return repr([machine, version("jaxlib"), os.environ.get("XLA_FLAGS"), CPU_OPTIONS])
+
+
+@cache
+def _source() -> str:
+    root = Path(__file__).parents[2]
+    texts = [path.read_text("utf-8") for package in PACKAGES for path in sorted((root / package).rglob("*.py"))]
+    return _digest(*texts, *map(version, ("jax", "numpyro", "optax")), jax.config.jax_threefry_partitionable)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:32]
+
+
+def _save(path: Path, content: bytes) -> None:
+    with suppress(OSError):  # an unwritable cache only makes the next run slower
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
+def _load(path: Path, device: Any) -> Any:
+    return deserialize_and_load(*pickle.loads(path.read_bytes()), device.client, [device])
+
+
+def _build(key: str, lower: Callable[[], Any], device: Any) -> Any:
+    folder = Path(os.environ.get("ISOPYRO_CACHE") or user_cache_path("isopyro"))
+    pointer = folder / f"{_digest(key, _source())}.name"
+    with suppress(OSError):
+        return _load(folder / pointer.read_text(), device)
+    lowered = lower()
+    path = folder / f"{_digest(lowered.as_text(), key, lowered.out_tree)}.program"
+    if path.exists():
+        program = _load(path, device)
+    else:
+        program = lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)
+        _save(path, pickle.dumps(serialize(program)))
+    _save(pointer, path.name.encode())
+    return program
+
+
+def compiled(description: str, lower: Callable[[], Any]) -> Any:
+    """The program that `lower` gives, which this package's source and `description` must wholly determine."""
+    device = current_device()
+    key = description + _platform(device)
+    with _locks[key]:
+        if key not in _programs:
+            _programs[key] = _build(key, lower, device)
+        return _programs[key]

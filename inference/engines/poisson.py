@@ -1,0 +1,27 @@
+"""Rough abundances of very many isoforms at once, with no bias, pooling or uncertainty."""
+
+import numpy as np
+from scipy import sparse
+
+
+def poisson_rates(
+    weights: sparse.csr_array, counts: np.ndarray, lengths: np.ndarray, cycles: int = 60, tolerance: float = 0.02
+) -> np.ndarray:
+    """The alpha that maximises sum y log(W alpha) - lengths . alpha, by EM with Varadhan and Roland's extrapolation.
+
+    It stops once a cycle moves no isoform by more than `tolerance` sd of its count.
+    """
+    transposed = weights.T.tocsr()
+
+    def step(assigned: np.ndarray) -> np.ndarray:
+        return assigned / lengths * (transposed @ (counts / (weights @ (assigned / lengths) + 1e-100)))
+
+    assigned = step(lengths.astype(float))
+    for _ in range(cycles):
+        once = step(assigned)
+        change, bend = once - assigned, step(once) - 2 * once + assigned
+        stride = np.clip(np.sqrt((change**2 / (once + 1)).sum() / ((bend**2 / (once + 1)).sum() + 1e-100)), 1, 10)
+        earlier, assigned = assigned, step(np.maximum(assigned + 2 * stride * change + stride**2 * bend, once / 10))
+        if (np.abs(assigned - earlier) <= tolerance * np.sqrt(assigned + 1)).all():
+            break
+    return assigned / lengths

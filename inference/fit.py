@@ -1,0 +1,133 @@
+"""Estimate isoform abundances, with their uncertainty, from a study's alignments or exon counts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data.errors import InputError
+from data.example import EXAMPLE
+from inference.running.command import Parser, as_list, as_path, provenance, run
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+SPREAD = 0.25  # the sd of a stated fragment length over its mean, unless that is stated too
+
+
+def fit(
+    samples: Path | str | pd.DataFrame | None = None,
+    annotation: Path | str | None = None,
+    genome: Path | str | None = None,
+    *,
+    example: bool = False,
+    exon_counts: Path | str | Sequence[Path | str] | None = None,
+    method: str = "map",
+    genes: str | Sequence[str] | None = None,
+    draws: int | None = None,
+    fragment_length: float | Sequence[float] | None = None,
+    pool: bool = True,
+    per_sample_bias: bool = False,
+    evidence: Path | str | None = None,
+    out: Path | str | None = None,
+    report: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str | None = None,
+    scheduler: Any = None,
+) -> xr.DataTree:
+    """Fit every transcript of `annotation` in every sample, and return the tree of `fit.nc`.
+
+    The arguments are the command's options. With `out`, the tables are written there and the tree is read
+    lazily from it; without, nothing is kept on disk. `scheduler` may be a dask `Client`.
+    """
+    attributes = provenance("fit", locals())
+    if example:
+        if samples is not None or annotation:
+            raise InputError("--example brings its own --samples and --annotation")
+        samples, annotation, genome = EXAMPLE / "samples.tsv", EXAMPLE / "annotation.gtf", EXAMPLE / "genome.fa.gz"
+    if annotation is None or (samples is None and not exon_counts):
+        raise InputError("--samples and --annotation are needed; or try --example")
+    if method not in ("map", "nuts"):
+        raise InputError(f"--method must be map or nuts, not {method}")
+    genome, out, lengths = as_path(genome), as_path(out), _fragment_length(as_list(fragment_length))
+
+    from data.annotation import read_annotation
+    from data.exon_counts import read_exon_counts
+    from data.genome import read_exon_bases
+    from data.sheet import covariates, read_sheet
+    from data.store import FILE, open_fit
+    from inference.abundance import settings, tables
+    from inference.running.evidence import choose_store, prune, start_reading
+    from inference.running.output import staged
+    from inference.running.workers import open_workers
+
+    runs = None if samples is None else read_sheet(samples)
+    with (
+        staged(out, "fit", [FILE, "report.html", "multiqc", *tables.NAMES]) as (draft, scratch),
+        open_workers(threads, device, scheduler) as workers,
+    ):
+        if runs is None or exon_counts is not None or ("exon_counts" in runs and "bam" not in runs):
+            counts = read_exon_counts(runs, [Path(path) for path in as_list(exon_counts)], Path(annotation))
+            runs, reading = counts.runs, None
+        else:
+            reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
+        sheet, transcripts = covariates(runs), read_annotation(Path(annotation))
+        chosen = settings.chosen_rows(transcripts, as_list(genes)) if genes else None
+        numbers = settings.count_draws(draws, len(sheet), method == "nuts", chosen is not None)
+        choices = settings.Settings(method == "nuts", *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)
+        bases = read_exon_bases(genome, transcripts) if genome else None
+
+        # JAX loads while the workers read.
+        from inference.abundance.alignments import learn_study
+        from inference.abundance.counts import Study
+        from inference.abundance.exon_tables import learn_tables
+        from inference.abundance.pipeline import fit_study
+
+        libraries = dict(reading or {})
+        study: Study = (
+            learn_study(transcripts, bases, libraries, lengths, scratch, workers)
+            if libraries
+            else learn_tables(transcripts, bases, counts, lengths[0] if lengths else None, workers)
+        )
+        fit_study(study, sheet, choices, attributes, draft, scratch, out is not None, workers)
+        if out is None:
+            with open_fit(draft) as result:
+                return result.load()
+        if libraries and evidence is None:
+            prune(out, list(libraries.values()))
+    return open_fit(out)
+
+
+def _fragment_length(stated: list[float]) -> tuple[float, float] | None:
+    if not stated:
+        return None
+    mean, sd = (*stated, SPREAD * stated[0])[:2]
+    if len(stated) > 2 or not (20 <= mean <= 900 and 1 <= sd <= mean):
+        raise InputError("--fragment-length takes a mean from 20 to 900 bases, and perhaps an sd from 1 to that mean")
+    return mean, sd
+
+
+def main() -> None:
+    parser = Parser("inference.fit", __doc__)
+    add = parser.add_argument_group("input").add_argument
+    add("--samples", type=Path, metavar="SHEET", help="with the columns sample and bam")
+    add("--annotation", type=Path, metavar="GTF", help="GTF or GFF3, plain or gzipped")
+    add("--genome", type=Path, metavar="FASTA", help="to learn priming and GC bias, and to read CRAM")
+    add("--exon-counts", type=Path, nargs="*", metavar="PATH", help="in place of BAMs: a table, or DEXSeq's files")
+    add("--example", action="store_true", help="fit the small study that comes with isopyro")
+    add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
+    add = parser.add_argument_group("model").add_argument
+    add("--method", choices=["map", "nuts"], help="map gives fast draws round the mode (default); nuts is exact")
+    add("--genes", nargs="+", metavar="ID", help="keep whole chains for these genes, and use nuts on them alone")
+    add("--draws", type=int, metavar="N", help="posterior draws; 0 for none (default: 100, and 20 to 40 unpooled)")
+    add("--fragment-length", type=float, nargs="+", metavar=("MEAN", "SD"), help="of single-end libraries")
+    add("--no-pool", dest="pool", action="store_false", help="share no information on isoform shares between samples")
+    add("--per-sample-bias", action="store_true", help="give each sample its own exon bias")
+    run(parser, fit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""The reads behind an exon table, learned from how genes with one isoform share their counts among their exons."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from models.touches import LAYOUTS, Touching, touches
+
+USUAL = np.array([75.0, 200.0])  # read and fragment length, where the table cannot tell
+PRIOR_SD = np.array([0.5, 0.3, 0.3])  # of their logarithms, and of the decay per kilobase
+EQUAL_SAY = 100  # counts of a gene beyond which it weighs no more
+MOST_BINS = 4000
+
+
+class Reach(NamedTuple):
+    """Bins on isoforms, as `models.touches.touches` takes them."""
+
+    size: np.ndarray
+    near: np.ndarray
+    far: np.ndarray
+
+
+def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_length: float | None) -> Touching:
+    """From bins in order of `gene`. The fragment length is learned unless it is stated."""
+    depth = np.bincount(gene, counts)[gene]
+    kept = np.flatnonzero((depth >= EQUAL_SAY / 4) & (np.bincount(gene)[gene] > 2))[:MOST_BINS]
+    reach, gene = Reach(*(values[kept] for values in reach)), np.unique(gene[kept], return_inverse=True)[1]
+    counts = counts[kept] * np.minimum(EQUAL_SAY / depth[kept], 1)
+
+    def touching(layout: str, deviations: np.ndarray) -> Touching:
+        read, fragment = USUAL * np.exp(PRIOR_SD * deviations)[:2]
+        return Touching(layout, read, fragment_length or fragment, PRIOR_SD[2] * deviations[2] / 1000)
+
+    def misfit(deviations: np.ndarray, layout: str) -> float:
+        rate = touches(touching(layout, deviations), *reach)
+        return (deviations**2).sum() / 2 - counts @ np.log(rate / np.bincount(gene, rate)[gene])
+
+    fits = {layout: minimize(misfit, np.zeros(3), (layout,), "L-BFGS-B", bounds=[(-4, 4)] * 3, tol=1e-5) for layout in LAYOUTS}
+    layout = min(fits, key=lambda layout: fits[layout].fun)
+    return touching(layout, fits[layout].x)
