@@ -11,9 +11,10 @@ from data.tables import as_written, column_key, find_line, read_text, split_rows
 MAX_SAMPLES = 10_000
 MAX_SHEET_BYTES = 1 << 24
 SYNONYMS = {"genome_bam": "bam", "sample_id": "sample", "sample_name": "sample"}
-STANDARD = ("sample", "bam", "exon_counts", "condition")
-# Columns that may differ between the runs of one sample. All but the first two are nf-core/rnaseq's.
-PER_RUN = ("bam", "exon_counts", "fastq_1", "fastq_2", "transcriptome_bam", "percent_mapped", "seq_platform",
+FILES = ("bam", "exon_counts", "quant", "salmon", "kallisto", "rsem")
+STANDARD = ("sample", "condition", *FILES)
+# Columns that may differ between the runs of one sample. All but the files are nf-core/rnaseq's.
+PER_RUN = (*FILES, "fastq_1", "fastq_2", "transcriptome_bam", "percent_mapped", "seq_platform",
            "seq_center", "strandedness", "run", "lane")  # fmt: skip
 
 
@@ -66,7 +67,7 @@ def read_sheet(source: Path | str | pd.DataFrame) -> pd.DataFrame:
     if runs["sample"].nunique() > MAX_SAMPLES:
         raise InputError(f"{name} has over the limit of {MAX_SAMPLES:,} samples")
     runs = runs.assign(sample=runs["sample"].map(as_written))
-    for column in runs.columns.intersection(["bam", "exon_counts"]):
+    for column in runs.columns.intersection(FILES):
         runs[column] = [file and str(folder / Path(file).expanduser()) for file in runs[column]]
     for column in runs.columns.difference(["sample", *PER_RUN]):
         if len(clashes := runs.groupby("sample")[column].unique().loc[lambda values: values.map(len) > 1]):
@@ -79,7 +80,7 @@ def read_sheet(source: Path | str | pd.DataFrame) -> pd.DataFrame:
 
 def covariates(runs: pd.DataFrame) -> pd.DataFrame:
     """A row per sample, with the columns that are the same in all its runs and are not files."""
-    by_sample = runs.drop(columns=["bam", "exon_counts"], errors="ignore").groupby("sample", sort=False)
+    by_sample = runs.drop(columns=list(FILES), errors="ignore").groupby("sample", sort=False)
     return by_sample.first().loc[:, (by_sample.nunique() <= 1).all()]
 
 

@@ -14,23 +14,31 @@ from numpyro.distributions import Distribution, constraints
 TINY = 1e-30  # keeps the logarithms of padding finite
 
 
-def _log_ratio(numerator: Array, denominator: Array) -> Array:
-    """Exact to the last digits when the two are close, as a count and its fitted mean are."""
-    excess = (numerator - denominator) / denominator
-    return jnp.where(excess > -0.5, jnp.log1p(jnp.maximum(excess, -0.5)), jnp.log(numerator / denominator))
+def _log_ratio(count: Array, mean: Array, added: Array | float) -> Array:
+    """log((added + mean) / (added + count)), exact to the last digits even when the ratio is near 1."""
+    excess = (mean - count) / (added + count)
+    return jnp.where(excess > -0.5, jnp.log1p(jnp.maximum(excess, -0.5)), jnp.log((added + mean) / (added + count)))
 
 
 @jax.custom_jvp
-def _count_term(count: Array, mean: Array) -> Array:
-    """count * log(mean / count), whose derivative needs neither a logarithm nor a branch."""
-    return count * _log_ratio(mean + TINY, count + TINY)
+def _count_term(count: Array, mean: Array, added: Array | float) -> Array:
+    """(added + count) times the log ratio. Its derivative in the mean needs neither a logarithm nor a branch."""
+    return (added + count) * _log_ratio(count, mean, added)
 
 
-@_count_term.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    (count, mean), (count_change, mean_change) = primals, tangents
-    slope = _log_ratio(mean + TINY, count + TINY) - 1
-    return _count_term(count, mean), count / (mean + TINY) * mean_change + slope * count_change
+def _by_count(change: Array, _: Array, count: Array, mean: Array, added: Array) -> Array:
+    return change * (_log_ratio(count, mean, added) - 1)
+
+
+def _by_mean(change: Array, _: Array, count: Array, mean: Array, added: Array) -> Array:
+    return change * ((added + count) / (added + mean))
+
+
+def _by_added(change: Array, _: Array, count: Array, mean: Array, added: Array) -> Array:
+    return change * (_log_ratio(count, mean, added) + (count - mean) / (added + mean))
+
+
+_count_term.defjvps(_by_count, _by_mean, _by_added)
 
 
 class WindowCounts(Distribution):
@@ -48,7 +56,7 @@ class WindowCounts(Distribution):
         shape, total = self.bias_shape, self.bias_shape + value
         saturated = gammaln(total) - gammaln(shape) - gammaln(value + 1)
         saturated += xlogy(value, value / total) - shape * jnp.log1p(value / shape)
-        return saturated + (_count_term(value, self.mean_count) - _count_term(total, shape + self.mean_count))
+        return saturated + (_count_term(value, self.mean_count, TINY) - _count_term(value, self.mean_count, shape))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         bias_key, count_key = jax.random.split(key)
@@ -72,7 +80,7 @@ class ClassCounts(Distribution):
         super().__init__(event_shape=rate.shape, validate_args=False)
 
     def log_prob(self, value: Array) -> Array:
-        return _count_term(value, self.rate).sum() - _count_term(self.window_counts, self.mean_count).sum()
+        return _count_term(value, self.rate, TINY).sum() - _count_term(self.window_counts, self.mean_count, TINY).sum()
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         if self.window is None:

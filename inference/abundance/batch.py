@@ -18,7 +18,7 @@ from inference.engines.batching import seeds
 from inference.learning.priors import Findings, Priors, default_priors
 
 SEPARATED = 4.0  # two isoforms are told apart if the sd of one's part in their fragments is under 1 / sqrt(this)
-LEAST_GROUP_FRAGMENTS = 10
+LEAST_GROUP_FRAGMENTS, LEAST_GROUP_SHARE = 10, 0.05  # of their gene; any two isoforms with no reads look alike
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
 
 
@@ -47,7 +47,9 @@ def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int
 def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
     """For each isoform (locus, isoform), the least row among those that the reads cannot tell it from."""
     assigned, spliced = apart.residuals.assigned.sum(axis=1), rows >= 0
-    deep = assigned[:, :, None] + assigned[:, None] >= LEAST_GROUP_FRAGMENTS
+    of_gene = (apart.locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ apart.locus.spliced
+    least = np.maximum(LEAST_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), LEAST_GROUP_FRAGMENTS)
+    deep = assigned[:, :, None] + assigned[:, None] >= least
     locus, one, other = np.nonzero((apart.residuals.separation < SEPARATED) & deep & spliced[:, :, None] & spliced[:, None])
     links = coo_array((np.ones(len(locus)), (locus * rows.shape[1] + one, locus * rows.shape[1] + other)), [rows.size] * 2)
     count, component = connected_components(links, directed=False)

@@ -8,6 +8,7 @@ import numpy as np
 from inference.abundance.catalogue import Catalogue, summing
 
 INTERVAL = 0.9
+AUTOCORRELATION_TIME = 2.5  # draws, as is usual for the tails of shares
 LEAST_FRAGMENTS = 0.05  # a gene with fewer has none: it only shares a locus with one that has
 
 
@@ -31,9 +32,14 @@ def _ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = 0.0) -> np.nd
 
 
 def quantiles(draws: np.ndarray) -> np.ndarray:
-    """The lower bound, median and upper bound (3, row). Of n values, the i-th smallest has i / (n + 1) below it."""
+    """The lower bound, median and upper bound (3, row).
+
+    Of n independent values, the i-th smallest has on average i / (n + 1) of the distribution below it. A chain's
+    values bunch together, so its bounds are taken further out, as if the 1 were its autocorrelation time.
+    """
     size = draws.shape[1]
-    at = np.clip(np.array([1 - INTERVAL, 1, 1 + INTERVAL]) / 2 * (size + 1) - 1, 0, size - 1)
+    at = (size - 1) / 2 + np.array([-INTERVAL, 0, INTERVAL]) / 2 * (size + 2 * AUTOCORRELATION_TIME - 1)
+    at = np.clip(at, 0, size - 1)
     ordered, low = np.sort(draws, axis=1), np.minimum(at.astype(int), size - 2)
     return (ordered[:, low] * (1 + low - at) + ordered[:, low + 1] * (at - low)).T.astype(np.float32)
 
@@ -75,7 +81,7 @@ def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept:
         "length": length,
         "gene_counts": by_gene @ counts,
         "variance": _ratio(by_transcript @ (records["unpooled"] ** 2 * records["variance"]), abundance**2, np.nan),
-        "gene_variance": _ratio(by_gene @ covariance, (by_gene @ abundance) ** 2, np.nan),
+        "covariance": _ratio(covariance, abundance, np.nan),
     }
 
     # From here on, arrays hold just the transcripts of expressed genes.

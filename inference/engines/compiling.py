@@ -26,6 +26,7 @@ PACKAGES = ("models", "inference", "design")
 # Our programs are many small loops. On a CPU, optimising them harder costs more time than it saves.
 CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 
+TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
 _programs: dict[str, Any] = {}
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -69,7 +70,8 @@ def _build(key: str, lower: Callable[[], Any], device: Any) -> Any:
     pointer = folder / f"{_digest(key, _source())}.name"
     with suppress(OSError):
         return _load(folder / pointer.read_text(), device)
-    lowered = lower()
+    with TRACING:
+        lowered = lower()
     path = folder / f"{_digest(lowered.as_text(), key, lowered.out_tree)}.program"
     if path.exists():
         program = _load(path, device)

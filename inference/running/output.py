@@ -6,13 +6,18 @@ whoever next opens the folder finishes a move that was cut short. A manifest lis
 
 import fcntl
 import json
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError
+
+if TYPE_CHECKING:
+    from inference.running.results import Result
 
 MANIFEST, LOCK, DRAFT, COMMITTED = ".isopyro.json", ".isopyro.lock", ".isopyro-draft", ".isopyro-committed"
 SCRATCH = ".scratch"
@@ -86,3 +91,13 @@ def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[tup
             shutil.rmtree(draft, ignore_errors=True)
             if created and [path.name for path in out.iterdir()] == [LOCK]:
                 shutil.rmtree(out)
+
+
+def deliver(result: "Result", draft: Path | None, report: bool, fit: Any = None) -> None:
+    """Say the answer and the warnings; and write the tables and the report, if there is a `draft` folder."""
+    log = logging.getLogger("isopyro")
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    log.info("%s", result.answer)
+    if draft:
+        result.save(draft)

@@ -1,0 +1,1 @@
+"""The steps of `inference.compare`, from counts to calls."""

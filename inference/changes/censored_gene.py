@@ -1,0 +1,129 @@
+"""The censored model for one gene: estimates, standard errors and permutation tests."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import ndtr
+
+from inference.changes.censored_fit import SHAPES, Climbed, Errors, find_errors, fit_relabelled
+from inference.changes.permutations import p_value, screen
+from inference.engines.batching import map_chunks
+from models.censored import Gene
+
+AT_ONCE = 2  # relabellings
+FEW = 2000  # relabellings, which settle a gene whose p-value is above
+PROMISING = 0.01
+WORTH_ISOFORM_TESTS = 0.05  # a gene's p-value
+
+
+class Bounds(NamedTuple):
+    """Counts below `lower` or above `upper` are censored. Each is one number, or one for each group."""
+
+    lower: float | tuple[float, float] = 15.0
+    upper: float | tuple[float, float] = 85.0
+    percentiles: bool = True
+    by_group: bool = False  # percentiles are taken in each group
+
+    def of(self, counts: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
+        """Each subject's bounds (relabelling, subject), for the `counts` (subject, exon) and these labels."""
+        limits = np.broadcast_to([np.broadcast_to(self.lower, 2), np.broadcast_to(self.upper, 2)], (len(groups), 2, 2)).astype(float)
+        if self.percentiles:
+            for labels, own in zip(groups, limits, strict=True):
+                for side in range(2):
+                    own[:, side] = np.percentile(counts[labels == side] if self.by_group else counts, own[:, side])
+        lower, upper = np.take_along_axis(limits, groups[:, None].astype(int), axis=2).swapaxes(0, 1)
+        return {"lower": np.ceil(lower), "upper": np.floor(upper)}
+
+    @property
+    def follow_labels(self) -> bool:
+        return self.by_group or np.ptp(self.lower) + np.ptp(self.upper) > 0
+
+
+class Estimate(NamedTuple):
+    gene: Gene
+    fitted: Climbed
+    errors: Errors
+
+    def covariance(self, cluster: np.ndarray) -> np.ndarray:
+        """The sandwich over clusters of subjects, which allows for overdispersion."""
+        scores = np.eye(cluster.max() + 1)[cluster].T @ self.errors.scores
+        return self.errors.covariance @ scores.T @ scores @ self.errors.covariance * len(scores) / max(len(scores) - 2, 1)
+
+
+def _one(program: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return jax.tree.map(itemgetter(0), program(*jax.tree.map(lambda values: np.asarray(values)[None], arguments), **options))
+
+
+def _climb(gene: Gene, start: dict[str, np.ndarray], tolerance: float, **varied: np.ndarray) -> Climbed:
+    """For each row of the `varied` fields; or once, with no such axis, if there are none."""
+    count = len(varied["group"]) if varied else 1
+    fields = {name: np.broadcast_to(getattr(gene, name), (count, *getattr(gene, name).shape)) for name in ("group", "lower", "upper", "free")}
+    starts = {name: np.broadcast_to(values, (count, values.shape[-1])) for name, values in start.items()}
+    fields = {name: values.astype(float) for name, values in (fields | varied).items()}
+    fitted = map_chunks(fit_relabelled, AT_ONCE, fields, starts, gene=gene, tolerance=np.float64(tolerance))
+    return fitted if varied else jax.tree.map(itemgetter(0), fitted)
+
+
+def estimate(gene: Gene, start: dict[str, np.ndarray] | None = None, tolerance: float = 1e-4, fit_shape: bool = False) -> Estimate:
+    """The maximum. The negative binomial's shape is profiled in turn with the rest, if asked."""
+    sizes = {"log_abundance": gene.free.shape[0], "effect": gene.free.shape[1], "coefficients": gene.covariates.shape[-1]}
+    fitted = _climb(gene, start or {name: np.zeros(size) for name, size in sizes.items()}, tolerance)
+    errors = _one(find_errors, fitted.parameters, gene)
+    if not fit_shape or gene.shape is None:
+        return Estimate(gene, fitted, errors)
+    top = int(np.clip(np.nanargmax(errors.profile), 1, len(SHAPES) - 2))
+    bend, slope, _ = np.polyfit([-1, 0, 1], errors.profile[top - 1 : top + 2], 2)
+    shape = SHAPES[top] * (SHAPES[1] / SHAPES[0]) ** np.clip(-slope / (2 * min(bend, -1e-9)), -1, 1)
+    return estimate(gene._replace(shape=shape), fitted.parameters, tolerance)
+
+
+def permutation_test(
+    null: Estimate, tested: np.ndarray, bounds: Bounds, labels: np.ndarray, stratum: np.ndarray, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The likelihood ratio statistic for freeing the `tested` (isoform,) effects of a fit with none, and its p-value.
+
+    The other isoforms' effects are free under both hypotheses.
+    """
+    gene, real = null.gene, null.gene.lengths.any(axis=(0, 1))
+    counts, others, size = gene.counts[:, gene.lengths.any(axis=(0, 2))], real & ~tested, len(real)
+    scores = null.errors.scores[:, :size]
+    scores = scores - (np.eye(stratum.max() + 1)[stratum].T @ scores / np.bincount(stratum)[:, None])[stratum]
+    covariance = null.errors.covariance[:size, :size]
+    # What the subjects' scores say of the tested isoforms, with the others left free.
+    own = covariance[np.ix_(tested, tested)]
+    influence = scores @ covariance[:, tested]
+    scale = max((influence * np.linalg.solve(own, influence.T).T).sum() / tested.sum(), 1)  # of overdispersion
+
+    def ratio(groups: np.ndarray) -> np.ndarray:
+        varied = {"group": groups} | (bounds.of(counts, groups) if bounds.follow_labels else {})
+
+        def best(free: np.ndarray) -> np.ndarray:
+            frees = np.broadcast_to(np.diag(free), (len(groups), size, size))
+            return _climb(gene, null.fitted.parameters, 0.02 * scale, free=frees, **varied).log_density
+
+        return 2 * (best(real) - (best(others) if others.any() or bounds.follow_labels else null.fitted.log_density))
+
+    observed, found = ratio(gene.group[None])[0], 1.0
+    for chosen in (labels[:FEW], labels)[: 1 + (len(labels) > FEW)]:
+        if chosen is labels and found > PROMISING:
+            break
+        found = p_value(observed, screen(chosen, influence, own), lambda at, chosen=chosen: ratio(chosen[at]), rng)  # type: ignore[misc]
+    return max(observed, 0), found
+
+
+def misfit_p_values(full: Estimate) -> np.ndarray:
+    """For each isoform, the chance of its effect if only its siblings had changed.
+
+    Exons are not read as evenly as the model has it, so part of a sibling's change can be put down to the wrong
+    isoform. That part's variance follows from how far the exons' counts stray from the fit.
+    """
+    size, errors, parameters = len(full.gene.free), full.errors, full.fitted.parameters
+    lengths, effects = full.gene.lengths.mean(axis=0), parameters["effect"]
+    real = lengths.any(axis=1)
+    weight = errors.exon_scores[:, :, :size].sum(axis=(0, 2))
+    strays = (weight * errors.residuals.mean(axis=0) ** 2).sum() / weight.sum() * real.sum() / max(real.sum() - lengths.any(axis=0).sum(), 1)
+    response = (errors.exon_scores @ errors.covariance[:, size : 2 * size]).sum(axis=0)
+    return 2 * ndtr(-np.abs(effects) / np.sqrt(strays * (response**2).sum(axis=0) + 1e-12))

@@ -1,0 +1,75 @@
+"""The default analysis: each table judged under the hierarchy, and then a gene's isoforms share their evidence."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr
+
+from inference.changes.contrasts import contrast
+from inference.changes.hierarchy import Learned, judge, learn_shares, learn_variance_prior, weigh_evidence
+from inference.changes.measurements import Measured
+from inference.changes.sharing import Judged, presence, share_evidence
+from inference.changes.tables import Table, Tables
+from inference.changes.verdicts import Verdict, benjamini_hochberg, calls, false_shares
+from models.changes import KNOTS, Contrast
+
+
+class Analysis(NamedTuple):
+    calls: dict[str, pd.DataFrame]  # by table, of the rows tested
+    learned: dict[str, Learned]
+
+
+def _least_q_value(rows: Contrast, prior: np.ndarray) -> float:
+    """Simes' test of no change anywhere, on moderated t statistics."""
+    degrees, usual = np.exp(prior[0]), np.exp(np.interp(rows.level, KNOTS, prior[1:]))
+    factor = (rows.squares + degrees * (usual + rows.error) / rows.assumed) / (rows.degrees + degrees)
+    # The measurement error is known, so it adds to the degrees of freedom.
+    known = (1 + rows.error / usual) ** 2
+    score = np.abs(rows.estimate) / np.sqrt(factor * rows.uncertainty)
+    top = np.argsort(-score)[:2000]
+    p_values = 2 * stdtr((rows.degrees + degrees * known)[top], -score[top])
+    return min(benjamini_hochberg(p_values).min() * len(score) / len(top), 1.0)
+
+
+def _judge(table: Table, design: np.ndarray, noise: np.ndarray, threshold: float, prior: np.ndarray | None) -> tuple[Judged, Learned | None, float]:
+    fields = np.zeros((5, len(table.tested)))
+    if table.rows is None:
+        return Judged(table.tested, fields[0], Verdict(*fields[1:])), None, 1.0
+    rows = contrast(table.rows, design, noise, table.added_variance)
+    prior = learn_variance_prior(rows) if prior is None else prior
+    evidence = weigh_evidence(rows, prior)
+    learned = Learned(prior, learn_shares(evidence.log_factor))
+    log_factor, verdict = judge(evidence, learned.weights, threshold)
+    fields[:, table.tested] = [log_factor, *verdict]
+    return Judged(table.tested, fields[0], Verdict(*fields[1:])), learned, _least_q_value(rows, prior)
+
+
+def analyse(
+    tables: Tables, design: np.ndarray, threshold: float, support: np.ndarray | None = None, priors: dict[str, np.ndarray] | None = None
+) -> Analysis:
+    """`threshold` is the log of the fold. Each table's variance prior is learned, unless it is among `priors`."""
+    judged, learned, floors = {}, {}, {}
+    for name, table in tables.by_name.items():
+        judged[name], learned[name], floors[name] = _judge(table, design, tables.noise, threshold, (priors or {}).get(name))
+    verdicts, extra = {name: own.verdict for name, own in judged.items()}, {}
+    if tables.gene is not None:
+        measured = tables.by_name["transcripts"].measured
+        assert isinstance(measured, Measured)
+        molecules = (measured.fragments * np.exp(-measured.log_length)).mean(axis=1) + 1e-20
+        if support is None:
+            support = measured.fragments.sum(axis=1) / measured.overdispersion[:, 0] / 2
+        share = molecules / np.bincount(tables.gene, molecules)[tables.gene]
+        shared = share_evidence(*(judged[name] for name in ("transcripts", "genes", "usage")), tables.gene, share, presence(np.nan_to_num(support)))
+        verdicts |= {"transcripts": shared.transcripts, "usage": shared.usage}
+        floors["transcripts"] = min(floors["transcripts"], 2 * floors["genes"], 2 * floors["usage"])
+        tested = np.bincount(tables.gene, judged["usage"].tested) > 0
+        by_gene = np.ones(len(tested))
+        by_gene[tested] = np.maximum(false_shares(shared.gene_usage[tested]), floors["usage"])
+        extra = {"usage": {"gene_qvalue": by_gene[tables.gene][judged["usage"].tested]}}
+
+    results = {}
+    for name, verdict in verdicts.items():
+        table = calls(Verdict(*(field[judged[name].tested] for field in verdict)))
+        results[name] = table.assign(qvalue=table.qvalue.clip(floors[name]), **extra.get(name, {}))
+    return Analysis(results, {name: own for name, own in learned.items() if own})

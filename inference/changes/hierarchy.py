@@ -1,0 +1,103 @@
+"""The default model, a table at a time: its priors are learned from the rows, and each row's variance integrated out."""
+
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.infer.util import log_density
+from scipy.special import logsumexp, softmax
+
+from inference.changes.contrasts import LEAST_VARIANCE
+from inference.changes.verdicts import Verdict, beyond, mix
+from inference.engines.batching import batched, map_chunks
+from inference.engines.quadrature import evenly, log_spaced, maximise
+from models.changes import KNOTS, SCALES, Contrast, effect_posterior, model
+
+NODES = 32
+CHUNK = 1024
+PRIOR_ROWS = 4096
+MOST_VARIANCE = 30.0
+DEGREES = (2.0, 20.0)  # the bounds on the variance prior's
+IMAGINED_UNCHANGED = 10.0  # rows, that weigh against any change at all
+
+
+class Evidence(NamedTuple):
+    """Arrays are (row, scale of the effect)."""
+
+    log_factor: np.ndarray  # of Bayes, against no change
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+class Learned(NamedTuple):
+    variance_prior: np.ndarray
+    weights: np.ndarray  # of no change, then of each scale
+
+
+def _joint(row: Contrast, prior: Array, scales: Array) -> tuple[Array, Array]:
+    """Variances (node,) that cover the row's posterior, and the log mass (scale, node) at each."""
+    width = jnp.exp(jnp.minimum(6 * jnp.sqrt(2 / row.degrees) + (40 / row.degrees) ** 2, 30))
+    least, most = (row.assumed * (row.squares + extra) / row.degrees for extra in (0, row.estimate**2 / row.uncertainty))
+    low = jnp.clip(least / width - row.error, jnp.maximum(LEAST_VARIANCE, jnp.exp(prior[1:].min() - 3)), MOST_VARIANCE)
+    high = jnp.clip(jnp.minimum(most, 2 * least) * width - row.error / width, 4 * low, 4 * MOST_VARIANCE)
+    nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
+
+    def density(scale: Array, variance: Array) -> Array:
+        return log_density(model, (row, prior, scale), {}, {"variance": variance})[0]
+
+    return nodes, jax.vmap(jax.vmap(density, (None, 0)), (0, None))(scales, nodes) + log_weights
+
+
+def _marginal(row: Contrast, prior: Array) -> tuple[Array, Array]:
+    """With an effect so free that it says nothing of the variance."""
+    return jax.value_and_grad(lambda prior: jax.nn.logsumexp(_joint(row, prior, jnp.array([100.0]))[1]))(prior)
+
+
+def _evidence(row: Contrast, prior: Array) -> Evidence:
+    nodes, joint = _joint(row, prior, jnp.append(0, SCALES))
+    chance, marginal = jax.nn.softmax(joint[1:]), jax.nn.logsumexp(joint, axis=1)
+    means, variances = effect_posterior(row, nodes, SCALES[:, None])
+    mean = (chance * means).sum(axis=1)
+    return Evidence(marginal[1:] - marginal[0], mean, (chance * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
+
+
+_marginals, _evidences = batched(_marginal, double=False), batched(_evidence, double=False)
+
+
+def learn_variance_prior(rows: Contrast) -> np.ndarray:
+    sample = jax.tree.map(itemgetter(evenly(len(rows.level), PRIOR_ROWS)), rows)
+    start = np.r_[np.log(5), np.full(len(KNOTS), np.log(np.median(sample.assumed - sample.error) + 1e-3))]
+    steps = np.diff(np.eye(len(start)), axis=0)[1:]
+    bounds = [np.log(DEGREES), *[np.log([20 * LEAST_VARIANCE, MOST_VARIANCE / 4])] * len(KNOTS)]
+
+    def by_row(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return map_chunks(_marginals, CHUNK, sample, prior=prior.astype(np.float32))
+
+    return maximise(by_row, start, bounds, 2 * steps.T @ steps + np.diag([2, *[0.05] * len(KNOTS)]), tolerance=1e-3)
+
+
+def weigh_evidence(rows: Contrast, variance_prior: np.ndarray) -> Evidence:
+    return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32))
+
+
+def learn_shares(log_factors: np.ndarray) -> np.ndarray:
+    """The share of rows that do not change, then of those that change in each way (row, way), by EM."""
+    likelihood = softmax(np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)]), axis=1)
+    imagined = np.r_[IMAGINED_UNCHANGED, np.full(log_factors.shape[1], 0.5 / log_factors.shape[1])]
+    weights = imagined / imagined.sum()
+    for _ in range(60):
+        counts = weights * ((1 / (likelihood @ weights.astype(likelihood.dtype))) @ likelihood) + imagined
+        weights = counts / counts.sum()
+    return weights
+
+
+def judge(evidence: Evidence, weights: np.ndarray, threshold: float) -> tuple[np.ndarray, Verdict]:
+    """Each row's log Bayes factor for a change of any size, and the verdict."""
+    log_odds = evidence.log_factor + np.log(weights[1:] / weights[0]).astype(np.float32)
+    total = logsumexp(log_odds, axis=1, keepdims=True)
+    ways = Verdict(np.exp(log_odds - total), evidence.mean, evidence.variance, beyond(evidence.mean, evidence.variance, threshold))
+    log_factor = total[:, 0] - np.log(weights[1:].sum() / weights[0])
+    return log_factor, mix(ways)._replace(chance=np.exp(-np.logaddexp(0, -total[:, 0].astype(float))))

@@ -1,0 +1,116 @@
+"""Counts as log expression with a measurement error: of transcripts, of genes, and of isoform usage."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from data.count_tables import CountTable
+from inference.abundance.catalogue import summing
+
+LEAST_FRAGMENTS = 10  # in all, for a row to be tested
+MOST_OVERDISPERSION = 1e4
+
+
+class Measured(NamedTuple):
+    """log((fragments + overdispersion / 2) / length), whose error follows from the fragments expected."""
+
+    fragments: np.ndarray  # (row, library)
+    log_length: np.ndarray  # (row, library or 1)
+    overdispersion: np.ndarray  # (row, 1): the variance of the fragments over their mean
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.log(self.fragments + self.overdispersion / 2) - self.log_length
+
+    def error(self, fitted: np.ndarray) -> np.ndarray:
+        """The variance of `values` where their mean is `fitted`."""
+        padded = np.maximum(np.exp(fitted + self.log_length), self.overdispersion)
+        return self.overdispersion * (padded - self.overdispersion / 2) / padded**2
+
+    def rows(self, kept: np.ndarray) -> "Measured":
+        return Measured(*(field[kept] for field in self))
+
+    def scaled(self, log_size: np.ndarray) -> "Measured":
+        return self._replace(log_length=self.log_length + log_size)
+
+
+class Usage(NamedTuple):
+    """The log odds of an isoform's molecules against the rest of its gene's."""
+
+    own: Measured
+    rest: Measured
+
+    @property
+    def fragments(self) -> np.ndarray:
+        return np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))[:, None] + 0 * self.own.fragments
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.own.values - self.rest.values
+
+    def error(self, fitted: np.ndarray) -> np.ndarray:
+        """Given each library's fragments of the gene."""
+        total = self.own.fragments + self.rest.fragments + self.own.overdispersion
+        log_odds = fitted + self.own.log_length - self.rest.log_length
+        own, rest = (np.log(total) - np.logaddexp(0, sign * log_odds) for sign in (-1, 1))
+        return self.own.error(own - self.own.log_length) + self.rest.error(rest - self.rest.log_length)
+
+    def rows(self, kept: np.ndarray) -> "Usage":
+        return Usage(self.own.rows(kept), self.rest.rows(kept))
+
+
+def _overdispersion(excess: np.ndarray, fragments: np.ndarray) -> np.ndarray:
+    """The mean over libraries (row, 1) of the ratio of a variance to Poisson's, weighted by the fragments."""
+    known = np.isfinite(excess)
+    ratio = (np.where(known, excess, 0) * fragments).sum(axis=1) / ((fragments * known).sum(axis=1) + 1e-9)
+    return np.clip(ratio, 1, MOST_OVERDISPERSION)[:, None]
+
+
+def _log_length(table: CountTable) -> np.ndarray:
+    return np.zeros((len(table.counts), 1)) if table.length is None else np.log(table.length)
+
+
+def measure_rows(table: CountTable) -> Measured:
+    if table.variance is None:
+        return Measured(table.counts, _log_length(table), np.ones((len(table.counts), 1)))
+    return Measured(table.counts, _log_length(table), _overdispersion(table.variance * table.counts, table.counts))
+
+
+def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]:
+    """Each gene's molecules, and each transcript's usage."""
+    total, rows = summing(gene, gene.max() + 1), measure_rows(table)
+    per_fragment = np.exp(-rows.log_length) + 0 * table.counts
+    molecules = table.counts * per_fragment
+    # A gene with no fragments in a library has there the length that it has in the others.
+    prior = (table.counts.mean(axis=1, keepdims=True) + 1e-3) / (total @ (table.counts.mean(axis=1, keepdims=True) + 1e-3))[gene]
+    padded = table.counts + 0.5 * prior
+    fragments, padded_molecules = total @ table.counts, padded * per_fragment
+    own_variance = molecules * per_fragment if table.variance is None else molecules**2 * table.variance
+    covariance = own_variance if table.covariance is None else molecules * table.covariance
+    gene_molecules, gene_variance = total @ molecules + 1e-20, total @ np.nan_to_num(covariance)
+    log_length = np.log((total @ padded) / (total @ padded_molecules))
+    genes = Measured(fragments, log_length, _overdispersion(gene_variance / gene_molecules**2 * fragments, fragments))
+
+    rest, rest_molecules = np.maximum(fragments[gene] - table.counts, 0), np.maximum(gene_molecules[gene] - molecules, 1e-20)
+    rest_length = np.log(np.maximum((total @ padded)[gene] - padded, 1e-9) / np.maximum((total @ padded_molecules)[gene] - padded_molecules, 1e-12))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        between, rest_variance = covariance - own_variance, gene_variance[gene] - 2 * covariance + own_variance
+        odds_variance = own_variance / molecules**2 + rest_variance / rest_molecules**2 - 2 * between / (molecules * rest_molecules)
+        informative = table.counts * rest / (fragments[gene] + 1e-9)
+        overdispersion = _overdispersion(odds_variance * informative, informative)
+    return genes, Usage(rows._replace(overdispersion=overdispersion), Measured(rest, rest_length, overdispersion))
+
+
+def is_testable(measured: Measured | Usage) -> np.ndarray:
+    """Enough fragments in all, and not all in one library. It does not look at the groups."""
+    fragments = measured.fragments
+    beyond_greatest = fragments.sum(axis=1) - fragments.max(axis=1)
+    return (fragments.sum(axis=1) >= max(LEAST_FRAGMENTS, fragments.shape[1] / 2)) & (beyond_greatest >= 1)
+
+
+def gene_index(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each transcript's gene, and the genes with their names."""
+    gene, ids = pd.factorize(rows.gene_id)
+    first = np.unique(gene, return_index=True)[1]
+    return gene, rows[rows.columns.intersection(["gene_name"])].iloc[first].set_axis(pd.Index(ids, name="gene_id"))

@@ -1,0 +1,61 @@
+"""The tables that a comparison tests: transcripts, genes and usage, normalised and filtered."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from data.count_tables import CountTable
+from data.errors import InputError
+from inference.changes.contrasts import Rows, noisiness, prepare
+from inference.changes.measurements import Measured, Usage, gene_index, is_testable, measure_genes, measure_rows
+from inference.changes.normalisation import log_sizes, merge_batches, quantile_normalise
+
+
+class Table(NamedTuple):
+    labels: pd.DataFrame  # of all rows
+    measured: Measured | Usage  # of all rows
+    tested: np.ndarray
+    rows: Rows | None  # those tested, if any
+    added_variance: float
+
+
+class Tables(NamedTuple):
+    by_name: dict[str, Table]  # some of transcripts, genes and usage
+    gene: np.ndarray | None  # of each transcript
+    log_size: np.ndarray  # (library,)
+    noise: np.ndarray  # (library,)
+
+
+def make_tables(
+    counts: CountTable, design: np.ndarray, normalise: str = "peak", batch: np.ndarray | None = None
+) -> Tables:
+    """`batch` (library,) is removed from the values before they are tested."""
+    labels, gene = counts.rows.drop(columns="support", errors="ignore"), None
+    name = "transcripts" if labels.index.name == "transcript_id" else "genes"
+    parts: dict[str, tuple[pd.DataFrame, Measured | Usage]] = {name: (labels, basis := measure_rows(counts))}
+    if "gene_id" in labels:
+        gene, genes = gene_index(labels)
+        basis, usage = measure_genes(counts, gene)
+        parts |= {"genes": (genes, basis), "usage": (labels, usage)}
+    if not (enough := is_testable(basis)).any():
+        raise InputError("no row has enough fragments to be tested: are these counts, and not TPM or log values?")
+
+    log_size, added = np.log(counts.counts.sum(axis=0) / counts.counts.sum(axis=0).mean()) * (normalise != "none"), 0.0
+    if normalise == "peak":
+        log_size, added = log_sizes(basis.rows(enough), design)
+
+    def table(labels: pd.DataFrame, measured: Measured | Usage) -> Table:
+        if isinstance(measured, Measured):
+            measured = measured.scaled(log_size)
+        if not (tested := is_testable(measured)).any():
+            return Table(labels, measured, tested, None, 0.0)
+        kept, relative = measured.rows(tested), isinstance(measured, Usage)
+        values = quantile_normalise(kept.values) if normalise == "quantile" and not relative else kept.values
+        values = values if batch is None else merge_batches(values, batch, design)
+        return Table(labels, measured, tested, prepare(kept, design, values), 0.0 if relative else added)
+
+    tables = {name: table(*part) for name, part in parts.items()}
+    rows = tables.get("genes", tables[name]).rows
+    assert rows is not None
+    return Tables(tables, gene, log_size, noisiness(rows, design))

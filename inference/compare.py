@@ -1,0 +1,118 @@
+"""Find the transcripts and genes whose expression changes, and the genes whose isoform usage does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data.errors import InputError
+from inference.running.command import Parser, as_list, as_path, provenance, run
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from inference.running.results import Result
+
+MODELS = ("default", "lnnmv", "gaga", "mmdiff", "treat", "censored", "censored-nb")
+NORMALISATIONS = ("peak", "quantile", "total", "none")
+OUTPUTS = ("transcripts.tsv", "genes.tsv", "usage.tsv", "sample_checks.tsv", "compare.json", "posterior.nc", "report.html")
+
+
+def compare(
+    fit: Path | str | xr.DataTree | None = None,
+    *,
+    counts: Path | str | Sequence[Path | str] | pd.DataFrame | None = None,
+    samples: Path | str | pd.DataFrame | None = None,
+    tx2gene: Path | str | None = None,
+    exclude: str | Sequence[str] | None = None,
+    design: str = "~ condition",
+    contrast: str | Sequence[str] | None = None,
+    fold: float = 1.0,
+    model: str = "default",
+    normalise: str = "peak",
+    adjust_batch: str | None = None,
+    method: str = "map",
+    genes: str | Sequence[str] | None = None,
+    percentiles: Sequence[float] | None = None,
+    bounds: Sequence[float] | None = None,
+    bounds_by_group: bool = False,
+    out: Path | str | None = None,
+    report: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str | None = None,
+    scheduler: Any = None,
+) -> Result:
+    """Test every row, and return the tables `transcripts`, `genes`, `usage` and `sample_checks`.
+
+    The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
+    """
+    facts = provenance("compare", locals())
+    for name, value, choices in [("model", model, MODELS), ("normalise", normalise, NORMALISATIONS), ("method", method, ("map", "nuts"))]:
+        if value not in choices:
+            raise InputError(f"--{name} must be one of {', '.join(choices)}, not {value}")
+    if not 1 <= fold < 1e6:
+        raise InputError("--fold must be 1 or more: it is a ratio, not its logarithm")
+    if method == "nuts" and not genes:
+        raise InputError("--method nuts needs --genes")
+    censoring = _censoring(as_list(percentiles), as_list(bounds), bounds_by_group)
+
+    from inference.changes.formula import make_design
+    from inference.changes.inputs import read_inputs
+    from inference.changes.pipeline import Choices, run_comparison
+    from inference.running.output import deliver, staged
+    from inference.running.workers import open_workers
+
+    with staged(as_path(out), "compare", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
+        inputs = read_inputs(fit, counts, samples, tx2gene, as_list(exclude))
+        choices = Choices(model, fold, normalise, adjust_batch, as_list(genes), censoring, seed)
+        result = run_comparison(inputs, make_design(inputs.samples, design, as_list(contrast)), choices, facts, workers)
+        deliver(result, draft if out else None, report, inputs.fit)
+    return result
+
+
+def load(folder: Path | str) -> Result:
+    """The comparison that was written to a folder."""
+    from inference.running.results import load_result
+
+    return load_result(folder, "compare")
+
+
+def _censoring(percentiles: list[float], bounds: list[float], by_group: bool) -> dict[str, Any]:
+    """Four numbers are the reference group's two, then the other group's."""
+    numbers = bounds or percentiles
+    ordered = all(0 <= low < high for low, high in zip(numbers[::2], numbers[1::2], strict=False))
+    if (bounds and percentiles) or len(numbers) not in (0, 2, 4) or not ordered or max(percentiles, default=0) > 100:
+        raise InputError("give --percentiles or --bounds as LOWER UPPER, or as such a pair for each group")
+    limits = {"lower": tuple(numbers[::2]), "upper": tuple(numbers[1::2])} if numbers else {}
+    return limits | {"percentiles": not bounds, "by_group": by_group}
+
+
+def main() -> None:
+    parser = Parser("inference.compare", __doc__)
+    add = parser.add_argument_group("input").add_argument
+    add("--fit", type=Path, metavar="DIR", help="from inference.fit")
+    add("--counts", type=Path, nargs="*", metavar="PATH", help="a table; or Salmon, kallisto or RSEM output")
+    add("--samples", type=Path, metavar="SHEET", help="with the covariates (default: the fit's)")
+    add("--tx2gene", type=Path, metavar="TABLE", help="each transcript's gene, and perhaps the gene's name")
+    add("--exclude", nargs="+", metavar="SAMPLE")
+    add = parser.add_argument_group("test").add_argument
+    add("--design", metavar="FORMULA", help="such as '~ batch + condition' (default: '~ condition')")
+    add("--contrast", nargs="+", metavar="NAME", help="a column, a level and its reference (default: the last column)")
+    add("--fold", type=float, help="call only changes greater than this")
+    add("--model", choices=MODELS)
+    add("--normalise", "--normalize", choices=NORMALISATIONS, help="default: peak, of the rows that do not change")
+    add("--adjust-batch", metavar="COLUMN", help="subtract a batch first, as casper does; better, put it in --design")
+    add("--method", choices=["map", "nuts"], help="nuts also writes posterior.nc for --genes")
+    add("--genes", nargs="+", metavar="ID")
+    add = parser.add_argument_group("censored models").add_argument
+    add("--percentiles", type=float, nargs="+", metavar="N", help="of a gene's counts, to censor beyond (default: 15 85)")
+    add("--bounds", type=float, nargs="+", metavar="N", help="counts to censor beyond; 4 numbers for two groups")
+    add("--bounds-by-group", action="store_true", help="take the percentiles in each group")
+    run(parser, compare)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Weighted least squares for many rows that share a design. It takes NumPy's arrays or JAX's."""
+
+from typing import Any, NamedTuple
+
+Array = Any
+
+
+class Regression(NamedTuple):
+    coefficients: Array  # (row, column)
+    covariance: Array  # (row, column, column)
+    squares: Array  # (row,) of the weighted residuals, and of the coefficients under their prior
+
+
+def regress(values: Array, weights: Array, design: Array, prior_precision: Array | float = 0.0) -> Regression:
+    """`values` and `weights` are (row, library), `design` (library, column), and `prior_precision` (column,)."""
+    xp, columns = weights.__array_namespace__(), design.shape[1]
+    products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
+    covariance = xp.linalg.inv((weights @ products).reshape(-1, columns, columns) + prior_precision * xp.eye(columns))
+    coefficients = xp.einsum("rij,rj->ri", covariance, (weights * values) @ design)
+    squares = (weights * (values - coefficients @ design.T) ** 2).sum(axis=1) + (prior_precision * coefficients**2).sum(axis=1)
+    return Regression(coefficients, covariance, squares)
