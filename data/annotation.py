@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from data import gff
 from data.contigs import CONTIG_STRIDE, MAX_COORDINATE
 from data.errors import InputError
-from data.ragged import offsets, overlap_groups
+from data.ragged import merged, offsets, overlap_groups
 
 EXON_FEATURES = pa.array([b"exon", b"exonic_part"])
 NEVER_PARENTS = pa.array([b"CDS", b"five_prime_UTR", b"three_prime_UTR", b"start_codon", b"stop_codon"])
@@ -121,10 +121,7 @@ def _assemble(exons: pd.DataFrame, parents: pd.DataFrame) -> Annotation:
     transcripts = exons.iloc[first_row].reset_index(drop=True)
 
     # On an axis with a stretch for each transcript, exons that overlap or touch are one exon.
-    start = np.sort(owner * CONTIG_STRIDE + exons.start.to_numpy() - 1, kind="stable")
-    end = np.sort(owner * CONTIG_STRIDE + exons.end.to_numpy(), kind="stable")
-    gap = start[1:] > end[:-1]
-    start, end = start[np.r_[True, gap]], end[np.r_[gap, True]]
+    start, end = merged(owner * CONTIG_STRIDE + exons.start.to_numpy() - 1, owner * CONTIG_STRIDE + exons.end.to_numpy())
     owner = start // CONTIG_STRIDE
     first_exon = offsets(np.bincount(owner))
     shift = (contig[first_row][owner] - owner) * CONTIG_STRIDE

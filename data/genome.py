@@ -1,5 +1,6 @@
 """The bases of the annotated exons, from a FASTA file that needs no index."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,14 +9,22 @@ import pysam
 from numba import njit
 
 from data.annotation import Annotation
-from data.contigs import CONTIG_STRIDE, bare_name, match_contigs
+from data.contigs import CIRCULAR_OVERHANG, CONTIG_STRIDE, bare_name, match_contigs
 from data.errors import InputError, require_file
 from data.loci import Loci
-from data.ragged import offsets, owners
+from data.ragged import merged, offsets, owners
 
 UNKNOWN = 4  # A, C, G and T are 0 to 3
 LEAD = 16  # unknown bases before the first isoform: a hexamer that is read leftwards starts before it
 _CODES = bytes("ACGT".index(chr(byte).upper()) if chr(byte) in "ACGTacgt" else UNKNOWN for byte in range(256))
+
+# By the codes of an intron's first two and last two bases: GT-AG, GC-AG and AT-AC, and their reverse complements.
+_MOTIFS = {(2, 3, 0, 2): 1, (2, 1, 0, 2): 1, (0, 3, 0, 1): 1, (1, 3, 0, 1): -1, (1, 3, 2, 1): -1, (2, 3, 0, 3): -1}
+NOT_CANONICAL, NO_SEQUENCE = 0, 2
+_STRAND = np.full((UNKNOWN + 1,) * 4, NO_SEQUENCE, np.int8)
+_STRAND[:UNKNOWN, :UNKNOWN, :UNKNOWN, :UNKNOWN] = NOT_CANONICAL
+_STRAND[tuple(np.transpose(list(_MOTIFS)))] = list(_MOTIFS.values())
+LEAST_INTRONS, LEAST_CANONICAL = 10, 0.3  # by which a genome of the wrong build is known
 
 
 class ExonBases(NamedTuple):
@@ -32,37 +41,55 @@ def _copy(source: np.ndarray, origin: np.ndarray, size: np.ndarray, target: np.n
             taking[base] = giving[base]
 
 
-def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
-    """Stream a plain or gzipped FASTA once, and keep the bases that some exon covers."""
-    start, end = np.sort(annotation.exon_start), np.sort(annotation.exon_end)
-    gap = start[1:] > end[:-1]
-    start, end = start[np.r_[True, gap]], end[np.r_[gap, True]]
-    first_base = offsets(end - start)
-    bases = np.full(first_base[-1], UNKNOWN, np.uint8)
-    exact = {name: index for index, name in enumerate(annotation.contigs)}
-    loose = {bare_name(name): index for name, index in exact.items()}
-    names = []
+def read_fasta(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Each sequence of a plain or gzipped file, with its name."""
+    found = False
     try:
         with pysam.FastxFile(str(require_file(path, "genome").resolve())) as records:
             for record in records:
-                names.append(name := str(record.name))
-                if (contig := exact.get(name, loose.get(bare_name(name)))) is None:
-                    continue
-                codes = np.frombuffer(str(record.sequence).encode().translate(_CODES), np.uint8)
-                own = np.flatnonzero(start // CONTIG_STRIDE == contig)
-                if (needed := end[own[-1]] % CONTIG_STRIDE) > len(codes):
-                    raise InputError(
-                        f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
-                        f"but the annotation has an exon that ends at {needed:,}"
-                    )
-                _copy(codes, start[own] % CONTIG_STRIDE, (end - start)[own], bases, first_base[own])
+                found = True
+                yield str(record.name), np.frombuffer(str(record.sequence).encode().translate(_CODES), np.uint8)
     except InputError:
         raise
     except (OSError, ValueError) as error:
         raise InputError(f"genome {path} is truncated or is not FASTA: {error}") from error
-    if not names:
+    if not found:
         raise InputError(f"genome {path} is not FASTA: it has no line that starts with >")
+
+
+def motif_strands(bases: np.ndarray, donor: np.ndarray, acceptor: np.ndarray) -> np.ndarray:
+    """1 or -1 for a canonical intron, else NOT_CANONICAL or NO_SEQUENCE."""
+    if not len(bases):
+        return np.full(len(donor), NO_SEQUENCE, np.int8)
+    codes = bases.take([donor, donor + 1, acceptor - 2, acceptor - 1], mode="clip")
+    return np.where(acceptor > len(bases), NO_SEQUENCE, _STRAND[tuple(codes)])
+
+
+def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
+    """Stream a FASTA once, and keep the bases that some exon covers."""
+    start, end = merged(annotation.exon_start, annotation.exon_end)
+    first_base, inner = offsets(end - start), np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True)
+    (intron_contig, donor), acceptor = np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE), annotation.exon_start[inner] % CONTIG_STRIDE
+    bases, names, motifs = np.full(first_base[-1], UNKNOWN, np.uint8), [], np.full(len(inner), NO_SEQUENCE)
+    exact = {name: index for index, name in enumerate(annotation.contigs)}
+    loose = {bare_name(name): index for name, index in exact.items()}
+    for name, codes in read_fasta(path):
+        names.append(name)
+        contig = exact.get(name, loose.get(bare_name(name), -1))
+        if not len(own := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
+            continue
+        low, high = start[own] % CONTIG_STRIDE, end[own] % CONTIG_STRIDE
+        if high[-1] > len(codes) + CIRCULAR_OVERHANG * (np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)):
+            raise InputError(
+                f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
+                f"but the annotation has an exon that ends at {high[-1]:,}"
+            )
+        _copy(codes, low, high.clip(max=len(codes)) - low, bases, first_base[own])
+        here = intron_contig == contig
+        motifs[here] = motif_strands(codes, donor[here], acceptor[here])
     match_contigs(annotation.contigs, names, str(path))
+    if len(motifs := motifs[motifs != NO_SEQUENCE]) >= LEAST_INTRONS and np.mean(motifs != NOT_CANONICAL) < LEAST_CANONICAL:
+        raise InputError(f"genome {path} is of another build than the annotation: it has no splice motif at most of the introns")
     return ExonBases(start, first_base, bases)
 
 

@@ -30,13 +30,18 @@ END_TOLERANCE = MARGIN  # annotated ends are less exact than junctions
 WORST_ODDS = 1e-4  # against the isoform that fits best
 
 
-def are_long(rows: Fragments) -> bool:
-    """Whether a tenth of the fragments are lone reads of more than `LONG` aligned bases."""
+def read_lengths(rows: Fragments) -> np.ndarray:
+    """The aligned bases of each fragment's left read."""
     bases, chain = rows.left_end - rows.start, rows.left_chain
     while chain.any():
         bases, chain = bases - (rows.links[chain, ACCEPTOR] - rows.links[chain, DONOR]), rows.links[chain, BEFORE]
+    return bases
+
+
+def are_long(rows: Fragments) -> bool:
+    """Whether a tenth of the fragments are lone reads of more than `LONG` aligned bases."""
     lone = rows.flags & (LEFT_END | RIGHT_END) != LEFT_END | RIGHT_END
-    return bool(np.mean(lone & (bases > LONG)) > 0.1)
+    return bool(lone.any() and np.mean(lone & (read_lengths(rows) > LONG)) > 0.1)
 
 
 @njit(cache=True, nogil=True)

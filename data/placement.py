@@ -148,6 +148,19 @@ def _rule_out(
 
 
 @njit(cache=True, nogil=True)
+def _piece_of_end(edges: np.ndarray, before: np.ndarray, options: np.ndarray, base: int, checked: int) -> int:
+    """The piece of a fragment's last `base`, if every option has it; else that of its last `checked` base.
+
+    A window must never count fragments of an isoform that has no exposure there: the likelihood would be unbounded.
+    """
+    piece = last_at_or_before(edges, 0, len(edges) - 1, base)
+    for option in options:
+        if before[piece + 1, option["isoform"]] == before[piece, option["isoform"]]:
+            return checked
+    return piece
+
+
+@njit(cache=True, nogil=True)
 def _place(
     loci: Loci, rows: Fragments, order: np.ndarray, first_row: np.ndarray, library_strand: int, out: Placements,
     before: np.ndarray, fits: np.ndarray, paths: np.ndarray,
@@ -205,10 +218,9 @@ def _place(
 
             fates[ASSIGNED if transcript[options[paths[slot, 1]]["isoform"]] >= 0 else INTRONIC] += unique[row]
             left_known, right_known = flag & LEFT_END != 0, flag & RIGHT_END != 0
-            while a > 0 and edges[a] > start:
-                a -= 1
-            while d + 1 < pieces and edges[d + 1] < end:
-                d += 1
+            own = options[paths[slot, 1] : paths[slot, 2]]
+            a = _piece_of_end(edges, before, own, start, a) if start < edges[a] else a
+            d = _piece_of_end(edges, before, own, end - 1, d) if end > edges[d + 1] else d
             counts[window[a if left_known else d]] += shares[row] / 2
             counts[window[d if right_known else a]] += shares[row] / 2
             fragment = fragments[placed]

@@ -29,3 +29,10 @@ def overlap_groups(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     group = np.empty(len(start), np.int64)
     group[order] = np.cumsum(opens) - 1
     return group
+
+
+def merged(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The union of half-open intervals, as ascending ones that do not touch."""
+    start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
+    gap = start[1:] > end[:-1]
+    return start[np.r_[True, gap][: len(start)]], end[np.r_[gap, True][: len(end)]]

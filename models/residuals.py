@@ -37,8 +37,8 @@ def _average(locus: Locus, abundance: Array, assigned: Array) -> Array:
 
 
 def _separation(locus: Locus, abundance: Array, fitted: Allocation) -> Array:
-    expected = abundance * fitted.biased_length + TINY
-    information = gram(fitted.responsibility, locus.class_counts) / (expected[:, None] * expected[..., None])
+    expected = abundance * fitted.biased_length + 1e-10
+    information = gram(fitted.responsibility, locus.class_counts) / expected[:, None] / expected[..., None]
     own = jnp.diagonal(information, axis1=1, axis2=2)
     contrast = own[:, None] + own[..., None] - 2 * information
     return (contrast * (expected[:, None] + expected[..., None]) ** 2).sum(axis=0)
@@ -53,7 +53,7 @@ def residuals(parameters: dict[str, Array], locus: Locus) -> Residuals:
     response /= response.sum(axis=-1, keepdims=True) + TINY
     own, common = curvature(parameters, locus)
     roots = jnp.linalg.cholesky(jnp.concatenate([own, common[None]]))
-    inverse_roots = solve_triangular(roots, jnp.broadcast_to(jnp.eye(len(common)), roots.shape), lower=True)
+    inverse_roots = solve_triangular(roots, jnp.broadcast_to(jnp.eye(len(common), dtype=own.dtype), roots.shape), lower=True)
     covariance = jnp.swapaxes(inverse_roots, 1, 2) @ inverse_roots
     variances = jnp.diagonal(covariance, axis1=1, axis2=2)
     variance = 1 / locus.bias_shape + 1 / (fitted.mean_count + TINY)

@@ -25,7 +25,7 @@ from data.alignments.source import Header, bam_bytes, read_header
 from data.contigs import CONTIG_STRIDE
 from data.errors import InputError, first_few
 
-FORMAT = 1
+FORMAT = 2
 SHARE = np.dtype([("row", "u4"), ("share", "f4")])
 PAIRING_READS = 1 << 16  # reads gathered before mates are sought: few enough to stay in the CPU's cache
 RUN_ROWS = 1 << 20  # fragments sorted together
@@ -44,6 +44,7 @@ class Evidence(NamedTuple):
     unique: int  # fragments with one alignment
     multi_mapped: int  # fragments with several
     filtered: int  # unmapped, failed by the sequencer, or with mates that no molecule could give
+    by_contig: list[int]  # alignments
     extents: np.ndarray  # (row group, 3): first and last start on the file's own axis, and rows
     # A file with the share of its fragment that each multi-mapped alignment is given; else they share equally.
     shares: Path | None = None
@@ -116,11 +117,13 @@ def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, fol
     facts: dict[str, Any] = {"contigs": header.contigs, "lengths": header.lengths}
     facts |= {"unique": 0, "filtered": 0, "extents": []}
     chains, reads, run, multi_mapped = no_chains(), [np.empty(0, READ)], [], []
+    by_contig = np.zeros(len(header.contigs), np.int64)
 
     def pair(last: bool) -> None:
         rows, group, filtered, waiting = pairing.pair_reads(reads, last)
         reads[:] = [waiting]
         run.append((rows, group))
+        np.add.at(by_contig, rows[:, pairing.CONTIG], 1)
         multi_mapped.append(group[group != 0])
         facts["filtered"] += filtered
         facts["unique"] += len(group) - len(multi_mapped[-1])
@@ -145,7 +148,7 @@ def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, fol
     groups, copies = np.unique(np.concatenate(multi_mapped), return_counts=True)
     np.save(folder / "copies.npy", np.stack([groups, copies.astype(np.uint64)]))
     np.save(folder / "chains.npy", chains.links[: chains.count[0]])
-    (folder / "library.json").write_text(json.dumps(facts | {"multi_mapped": len(groups)}))
+    (folder / "library.json").write_text(json.dumps(facts | {"multi_mapped": len(groups), "by_contig": by_contig.tolist()}))
 
 
 def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) -> list[list[int]]:

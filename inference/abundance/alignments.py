@@ -81,6 +81,18 @@ class AlignedStudy(NamedTuple):
         return xr.Dataset({name: ("library", values) for name, values in columns.items()} | tables, coordinates)
 
 
+def learn_libraries(
+    annotation: Annotation, genome: ExonBases | None, evidence: Mapping[str, Evidence], fragment_length: tuple[float, float] | None, workers: Workers
+) -> tuple[np.ndarray, list[Library]]:
+    """The rough depth at each transcript, and each library's strandedness, fragment lengths and bias."""
+    ends = annotation.exon_end
+    contigs = [match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}") for name, own in evidence.items()]
+    depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
+    loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
+    shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)
+    return depth, list(workers.map("Learning bias", learn_library, *shared, evidence.values(), contigs))
+
+
 def learn_study(
     annotation: Annotation,
     genome: ExonBases | None,
@@ -89,13 +101,8 @@ def learn_study(
     scratch: Path,
     workers: Workers,
 ) -> AlignedStudy:
-    """Learn each library's strandedness, fragment lengths and bias, and share out its multi-mapped fragments."""
-    ends = annotation.exon_end
-    contigs = [match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}") for name, own in evidence.items()]
-    depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
-    loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
-    shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)
-    libraries = list(workers.map("Learning bias", learn_library, *shared, evidence.values(), contigs))
+    """Learn the libraries, and share out their multi-mapped fragments."""
+    depth, libraries = learn_libraries(annotation, genome, evidence, fragment_length, workers)
     paths = [scratch / f"shares{index}.npy" for index in range(len(libraries))]
     shared = Shared(annotation), Shared(batch_rows(annotation, depth, libraries=1))
     libraries = list(workers.map("Sharing multi-mapped reads", share_multi_mapped, *shared, libraries, paths))

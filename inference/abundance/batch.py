@@ -60,8 +60,9 @@ def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
 
 def _estimates(chunk: Chunk, apart: Posterior, pooled: Posterior) -> dict[str, np.ndarray]:
     """Each (locus, library, isoform). An exon table counts a fragment several times, which `scale` undoes."""
-    scale, residuals = chunk.lengths / (chunk.locus.exposure.sum(axis=2) + 1e-30), apart.residuals
-    seen = residuals.biased_length > 0
+    residuals, exposure = apart.residuals, chunk.locus.exposure.sum(axis=2)
+    seen = exposure > 0
+    scale = chunk.lengths / np.where(seen, exposure, 1)
     return {
         "counts": residuals.assigned * scale,
         "length": np.where(seen, residuals.biased_length * scale, chunk.lengths),

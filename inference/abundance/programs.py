@@ -1,6 +1,6 @@
 """The abundance model joined to the engines. Each program takes a chunk of loci."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from models.curvature import curvature
 from models.fragments import TINY, WindowCounts
 from models.residuals import Residuals, residuals
 
-TOLERANCE = 0.02  # fragments: how far an isoform's expected count may be from what the mode requires
+TOLERANCE = 0.05  # fragments: how far an isoform's expected count may be from what the mode requires
 MAX_STEPS = 200
 
 
@@ -34,9 +34,19 @@ def rough_start(locus: Locus) -> np.ndarray:
     return start * (locus.spliced + locus.unspliced).sum(axis=1, keepdims=True)
 
 
+def _single(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: array.astype(jnp.float32), arrays)
+
+
 def _fit(start: Array, locus: Locus) -> tuple[Mode, Residuals]:
-    mode = find_mode(model, {SITE: start}, locus, newton(curvature, locus), TOLERANCE, MAX_STEPS)
-    return mode, residuals(mode.parameters, locus)
+    """The density and its gradient need double precision. What only steers or describes the fit does not."""
+    single = _single(locus)
+
+    def rough_curvature(parameters: dict[str, Array], _: Locus) -> tuple[Array, Array]:
+        return curvature(_single(parameters), single)
+
+    mode = find_mode(model, {SITE: start}, locus, newton(rough_curvature, locus), TOLERANCE, MAX_STEPS)
+    return mode, residuals(_single(mode.parameters), single)
 
 
 def _centred(mode: Array, locus: Locus) -> Locus:

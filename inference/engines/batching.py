@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from inference.engines.compiling import PACKAGES, TRACING, compiled, current_device
+from inference.engines.compiling import PACKAGES, TRACING, compiled
+from inference.engines.devices import borrowed_device, current_device
 
 CPU_CELLS = 1 << 18  # numbers in a chunk's largest arrays, which then stay in a core's cache
 BYTES_PER_CELL = 2048  # of a GPU's memory, with room for intermediate arrays and for several threads
@@ -31,14 +32,14 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
         return jax.vmap(partial(function, **jax.tree.map(cast, options)))(*jax.tree.map(cast, arguments))
 
     def run(*arguments: Any, **options: Any) -> Any:
-        with jax.enable_x64(double), jax.default_matmul_precision("highest"):
+        with borrowed_device() as device, jax.enable_x64(double), jax.default_matmul_precision("highest"):
             if not ours:
                 with TRACING:
                     return jax.device_get(program(*arguments, **options))
             fixed = {key: options.pop(key) for key in static}
             leaves, tree = jax.tree.flatten((arguments, options))
             description = repr([name, double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]])
-            ready = compiled(description, lambda: program.lower(*arguments, **options, **fixed))
+            ready = compiled(description, lambda: program.lower(*arguments, **options, **fixed), device)
             return jax.device_get(ready(*arguments, **options))
 
     return run

@@ -27,12 +27,9 @@ PACKAGES = ("models", "inference", "design")
 CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 
 TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
-_programs: dict[str, Any] = {}
+_stored: dict[str, bytes] = {}
+_loaded: dict[tuple[str, Any], Any] = {}
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-
-
-def current_device() -> Any:
-    return jax.config.jax_default_device or jax.devices()[0]
 
 
 @cache
@@ -61,32 +58,29 @@ def _save(path: Path, content: bytes) -> None:
         draft.replace(path)
 
 
-def _load(path: Path, device: Any) -> Any:
-    return deserialize_and_load(*pickle.loads(path.read_bytes()), device.client, [device])
-
-
-def _build(key: str, lower: Callable[[], Any], device: Any) -> Any:
+def _build(key: str, lower: Callable[[], Any], device: Any) -> bytes:
     folder = Path(os.environ.get("ISOPYRO_CACHE") or user_cache_path("isopyro"))
     pointer = folder / f"{_digest(key, _source())}.name"
     with suppress(OSError):
-        return _load(folder / pointer.read_text(), device)
+        return (folder / pointer.read_text()).read_bytes()
     with TRACING:
         lowered = lower()
     path = folder / f"{_digest(lowered.as_text(), key, lowered.out_tree)}.program"
     if path.exists():
-        program = _load(path, device)
+        content = path.read_bytes()
     else:
-        program = lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)
-        _save(path, pickle.dumps(serialize(program)))
+        content = pickle.dumps(serialize(lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)))
+        _save(path, content)
     _save(pointer, path.name.encode())
-    return program
+    return content
 
 
-def compiled(description: str, lower: Callable[[], Any]) -> Any:
+def compiled(description: str, lower: Callable[[], Any], device: Any) -> Any:
     """The program that `lower` gives, which this package's source and `description` must wholly determine."""
-    device = current_device()
     key = description + _platform(device)
     with _locks[key]:
-        if key not in _programs:
-            _programs[key] = _build(key, lower, device)
-        return _programs[key]
+        if key not in _stored:
+            _stored[key] = _build(key, lower, device)
+    if (key, device) not in _loaded:
+        _loaded[key, device] = deserialize_and_load(*pickle.loads(_stored[key]), device.client, [device])
+    return _loaded[key, device]

@@ -9,8 +9,8 @@ from jax.flatten_util import ravel_pytree
 
 from inference.engines.density import Curvature, Model, Parameters, dynamics, energy, make_metric
 
-LEAPFROGS = int(__import__('os').environ.get('LF',4))
-WARMUP = int(__import__('os').environ.get('WU',12))
+LEAPFROGS = 4
+WARMUP = 12
 ACCEPTANCE = 0.75  # the rate that warm-up tunes the step towards
 
 

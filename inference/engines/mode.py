@@ -27,7 +27,8 @@ def newton(curvature: Curvature, data: Any) -> optax.GradientTransformationExtra
 
     def step(gradient: Parameters, parameters: Parameters) -> Parameters:
         flat, unflatten = ravel_pytree(gradient)
-        direction = -solve(make_metric(*curvature(parameters, data)), flat)
+        metric = make_metric(*curvature(parameters, data))
+        direction = -solve(metric, flat.astype(metric.blocks.dtype)).astype(flat.dtype)
         bent = jnp.where(direction > -0.8, jnp.log1p(direction), jnp.log(0.2) + jnp.tanh(5 * direction + 4))
         return unflatten(jnp.where(bent @ flat < 0, bent, direction / jnp.abs(direction).max()))
 

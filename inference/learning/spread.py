@@ -30,7 +30,7 @@ class Scores(NamedTuple):
 def main_directions(residuals: Residuals, spliced: np.ndarray) -> Scores:
     several = spliced.sum(axis=2) > 1
     locus, member = np.nonzero(several)[0], spliced[several]
-    values, vectors = np.linalg.eigh(residuals.information[locus] * member[:, :, None] * member[:, None, :])
+    values, vectors = np.linalg.eigh(residuals.information[locus].astype(float) * member[:, :, None] * member[:, None, :])
     depth = residuals.assigned[locus] @ member[:, :, None] + 1e-9
     information = depth / depth.sum(axis=1, keepdims=True) * np.maximum(values[:, None, -DIRECTIONS:], 0)
     return Scores(several, (residuals.score[locus] * member[:, None, :]) @ vectors[..., -DIRECTIONS:], information)

@@ -7,7 +7,8 @@ import numpy as np
 
 from models.residuals import Residuals
 
-VARIANCES = np.geomspace(1e-4, 1, 13)
+# A freer bias than the last would discard the coverage that tells nested isoforms apart.
+VARIANCES = np.geomspace(1e-4, 0.05, 13)
 
 
 def bias_shape(window_bases: np.ndarray, variance: np.ndarray | float) -> np.ndarray:

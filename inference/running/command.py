@@ -61,7 +61,6 @@ def configure_process() -> None:
     """Settings that suit a process that is ours alone. They must come before NumPy and JAX are imported."""
     settings = {
         # The cores are shared out among batches of loci, so no library needs threads of its own.
-        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
         "PJRT_NPROC": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "OMP_NUM_THREADS": "1",

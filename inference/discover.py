@@ -1,0 +1,119 @@
+"""Find isoforms that the annotation lacks, from all of a study's alignments at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data.errors import InputError
+from data.example import EXAMPLE
+from inference.running.command import Parser, as_list, as_path, provenance, run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from inference.running.results import Result
+
+METHODS = ("map", "blasso", "nuts")
+OUTPUTS = ("annotation.gtf", "isoforms.tsv", "exons.tsv", "sparsity_paths.tsv", "discover.json", "posterior.nc", "report.html")
+
+
+def discover(
+    samples: Path | str | pd.DataFrame | None = None,
+    annotation: Path | str | None = None,
+    genome: Path | str | None = None,
+    *,
+    example: bool = False,
+    method: str = "map",
+    genes: str | Sequence[str] | None = None,
+    power: float = 0.5,
+    min_confidence: float = 0.8,
+    min_tpm: float | str = 0.0,
+    evidence: Path | str | None = None,
+    out: Path | str | None = None,
+    report: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str | None = None,
+    scheduler: Any = None,
+) -> Result:
+    """Return the tables `isoforms` and `exons`. With `out`, also write `annotation.gtf` there, ready for `fit`.
+
+    The arguments are the command's options.
+    """
+    facts = provenance("discover", locals())
+    if example:
+        samples, annotation, genome = EXAMPLE / "samples.tsv", EXAMPLE / "incomplete.gtf", EXAMPLE / "genome.fa.gz"
+    if samples is None:
+        raise InputError("--samples is needed; or try --example")
+    if method not in METHODS or not 0 < power <= 1 or not 0 <= min_confidence <= 1:
+        raise InputError(f"--method must be one of {', '.join(METHODS)}; --power and --min-confidence lie from 0 to 1")
+    if (method == "nuts" and not genes) or (genes and not annotation):
+        raise InputError("--method nuts needs --genes, and --genes needs --annotation")
+    try:
+        least_tpm = None if min_tpm == "roc" else float(min_tpm)
+    except ValueError:
+        raise InputError(f"--min-tpm must be a number or roc, not {min_tpm}") from None
+    genome, out = as_path(genome), as_path(out)
+
+    import numpy as np
+
+    from data.annotation import read_annotation
+    from data.gtf_writing import write_gtf
+    from data.sheet import read_sheet
+    from inference.abundance.settings import chosen_rows
+    from inference.running.evidence import choose_store, prune, start_reading
+    from inference.running.output import deliver, staged
+    from inference.running.results import Result
+    from inference.running.workers import open_workers
+
+    runs = read_sheet(samples)
+    with staged(out, "discover", OUTPUTS) as (draft, scratch), open_workers(threads, device, scheduler) as workers:
+        reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
+        known = read_annotation(Path(annotation)) if annotation else None
+        chosen = chosen_rows(known, as_list(genes)) if known and genes else None
+
+        from inference.discovery import catalogue, chains, pipeline
+
+        libraries, filters = dict(reading), catalogue.Filters(min_confidence, least_tpm)
+        found = pipeline.discover_isoforms(known, libraries, genome, (method == "blasso", power, chosen), filters, scratch, workers)
+        tables = {"isoforms": found.isoforms, "exons": catalogue.exons_of_new_genes(found.annotation, found.isoforms)}
+        tables |= {"sparsity_paths": chains.sparsity_paths(found)} if method == "blasso" and genes else {}
+        posterior = chains.sparse_posterior(found, runs["sample"].drop_duplicates(), seed) if method == "nuts" else None
+        result = Result(catalogue.answer(found.isoforms, found.threshold), tables, [], facts, posterior)
+        if out:
+            is_new = np.arange(len(found.annotation.transcripts)) >= len(known.transcripts if known else ())
+            write_gtf(draft / "annotation.gtf", found.annotation, np.where(is_new, "isopyro", "known"))
+        deliver(result, draft if out else None, report)
+        if out and evidence is None:
+            prune(out, list(libraries.values()))
+    return result
+
+
+def load(folder: Path | str) -> Result:
+    """The discovery that was written to a folder."""
+    from inference.running.results import load_result
+
+    return load_result(folder, "discover")
+
+
+def main() -> None:
+    parser = Parser("inference.discover", __doc__)
+    add = parser.add_argument_group("input").add_argument
+    add("--samples", type=Path, metavar="SHEET", help="with the columns sample and bam")
+    add("--annotation", type=Path, metavar="GTF", help="the known transcripts, if any")
+    add("--genome", type=Path, metavar="FASTA", help="for splice motifs and GC bias, and to read CRAM")
+    add("--example", action="store_true", help="search the small study that comes with isopyro")
+    add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
+    add = parser.add_argument_group("model").add_argument
+    add("--method", choices=METHODS, help="blasso is the paper's; nuts also writes posterior.nc for --genes")
+    add("--genes", nargs="+", metavar="ID", help="to sample with nuts, or whose blasso paths to keep")
+    add("--power", type=float, metavar="P", help="of the Lp prior (default: 0.5; 1 is Laplace's)")
+    add("--min-confidence", type=float, metavar="P", help="of a new isoform (default: 0.8)")
+    add("--min-tpm", metavar="TPM", help="of a new isoform in its best sample, or roc for the paper's rule (default: 0)")
+    run(parser, discover)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The steps of `inference.discover`, from alignments to an annotation with new isoforms."""

@@ -1,0 +1,99 @@
+"""NSMAP as published: every path as a candidate, the generalised BLasso path, and likelihood ratio selection."""
+
+from itertools import islice
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.stats import chi2
+
+from inference.discovery.locus import Locus
+from inference.engines.batching import batched
+from models.fragments import WindowCounts
+from models.sparsity import Candidates, rates
+
+MOST_CANDIDATES = 128
+STEPS = 400  # in which the path would cover the locus's fragments, were it never to step back
+MOST_STEPS, MOST_ISOFORMS = 4 * STEPS, 24
+TOLERANCE, LEVEL = 1e-10, 0.01
+
+
+class Path(NamedTuple):
+    """The best iterate with each number of isoforms."""
+
+    loss: Any  # (size,) infinite if the path had none of that size
+    fragments: Any  # (size, isoform)
+    penalty: Any  # (size,) t
+
+
+def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | None:
+    """Every path from a start to an end of the `templates` along their edges and all junctions with reads.
+
+    None if they are too many.
+    """
+    starts, ends = {int(path[0]) for path in templates}, {int(path[-1]) for path in templates}
+    used = locus.counts[:, 2 * locus.bins :].any(axis=0)
+    edges = {pair for path in templates for pair in zip(path.tolist(), path[1:].tolist(), strict=False)}
+    edges |= set(zip(locus.donor[used].tolist(), locus.graph.acceptor[used].tolist(), strict=True))
+    onward: dict[int, list[int]] = {}
+    for left, right in sorted(edges, reverse=True):  # leaving out edges from which no end can be reached
+        if right in ends or right in onward:
+            onward.setdefault(left, []).append(right)
+
+    def paths() -> Iterator[np.ndarray]:
+        stack = [[start] for start in sorted(starts)]
+        while stack:
+            path = stack.pop()
+            if path[-1] in ends:
+                yield np.array(path)
+            stack += [[*path, right] for right in onward.get(path[-1], ())]
+
+    found = list(islice(paths(), MOST_CANDIDATES + 1))
+    return found if len(found) <= MOST_CANDIDATES else None
+
+
+def _trace(locus: Candidates) -> Path:
+    """For one library. Isoforms whose penalty is 0 are never chosen."""
+    counts, allowed = locus.counts[0], locus.penalty > 0
+    step, isoforms = counts.sum() / locus.exposure.sum(axis=0).max() / STEPS, len(allowed)
+    moves = jnp.vstack([jnp.eye(isoforms), -jnp.eye(isoforms)])
+
+    def losses(rate: Array) -> Array:
+        return -WindowCounts(rate, locus.bias_shape).log_prob(counts).sum(axis=-1)
+
+    def advance(carry: Any) -> Any:
+        units, loss, penalty, best, steps = carry
+        trials = units + moves
+        valid = (trials >= 0).all(axis=1) & jnp.tile(allowed, 2)
+        change = step * jnp.vstack([locus.exposure.T, -locus.exposure.T]) * valid[:, None]
+        tried = jnp.where(valid, losses(rates(locus, step * units[None]) + change), jnp.inf)
+        growth = ((step * trials.clip(0)) ** locus.power - (step * units) ** locus.power).sum(axis=1)
+        objective, forward = tried + jnp.minimum(penalty, 1e30) * growth, tried[:isoforms].argmin()
+        descends = (objective.min() < loss - TOLERANCE) & (steps > 0)
+        chosen = jnp.where(descends, objective.argmin(), forward)
+        penalty = jnp.where(descends, penalty, jnp.minimum(penalty, (loss - tried[forward]) / growth[forward]))
+        units, loss = trials[chosen], tried[chosen]
+        improves = (jnp.arange(MOST_ISOFORMS + 1) == (units > 0).sum()) & (loss < best.loss)
+        best = Path(jnp.where(improves, loss, best.loss), jnp.where(improves[:, None], step * units, best.fragments), jnp.where(improves, penalty, best.penalty))
+        return units, loss, penalty, best, steps + 1
+
+    empty = Path(jnp.full(MOST_ISOFORMS + 1, jnp.inf), jnp.zeros((MOST_ISOFORMS + 1, isoforms)), jnp.zeros(MOST_ISOFORMS + 1))
+    first = jnp.zeros(isoforms), losses(locus.noise[0]), jnp.inf, empty, 0
+    return jax.lax.while_loop(lambda carry: (carry[2] > 0) & (carry[4] < MOST_STEPS), advance, first)[3]
+
+
+trace_paths = batched(_trace, double=True)
+
+
+def select(path: Path, repeats: float) -> tuple[int, float]:
+    """The number of isoforms at which one more no longer passes the test, and the least statistic on the way."""
+    sizes, least = np.flatnonzero(np.isfinite(path.loss)), np.inf
+    for size, larger in zip(sizes, sizes[1:], strict=False):
+        statistic = 2 * (path.loss[size] - path.loss[larger]) / repeats
+        if chi2.sf(statistic, larger - size) > LEVEL:
+            return size, least
+        least = min(least, statistic)
+    return (sizes[-1] if len(sizes) else 0), least

@@ -1,0 +1,46 @@
+"""The device that a thread's programs run on.
+
+XLA runs all CPU programs on one pool of threads, where two at once wait for each other, and can deadlock in LAPACK.
+So each call borrows a CPU client that has a single thread of its own.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+from jaxlib import xla_client
+
+_THREADS = "PJRT_NPROC"  # read once, when a client is made
+_idle: list[Any] = []
+_lock = threading.Lock()
+
+
+def current_device() -> Any:
+    return jax.config.jax_default_device or jax.devices()[0]
+
+
+def _new_core() -> Any:
+    earlier, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    try:
+        return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    finally:
+        del os.environ[_THREADS]
+        os.environ.update({_THREADS: earlier} if earlier else {})
+
+
+@contextmanager
+def borrowed_device() -> Iterator[Any]:
+    """JAX's default device; or if that is the CPU, one core of it, which is the default meanwhile."""
+    if (device := current_device()).platform != "cpu":
+        yield device
+        return
+    with _lock:
+        core = _idle.pop() if _idle else _new_core()
+    try:
+        with jax.default_device(core):
+            yield core
+    finally:
+        _idle.append(core)
