@@ -118,3 +118,11 @@ def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarra
     bases[-1] = UNKNOWN
     strong, known = (np.add.reduceat(kind, first, dtype=np.int32) for kind in (bases - np.uint8(1) < 2, bases < UNKNOWN))
     return strong / np.where((known > 0) & (high > low), known, np.nan)
+
+
+def transcript_bases(genome: ExonBases, annotation: Annotation) -> np.ndarray:
+    """The plus-strand bases of all the annotation's exons, end to end."""
+    start, size = annotation.exon_start, annotation.exon_end - annotation.exon_start
+    stretch, bases = np.searchsorted(genome.start, start, "right") - 1, np.empty(size.sum(), np.uint8)
+    _copy(genome.bases, genome.first_base[stretch] + start - genome.start[stretch], size, bases, offsets(size)[:-1])
+    return bases

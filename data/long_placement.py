@@ -81,7 +81,7 @@ def _compare(
         end, chain = links[chain, DONOR], links[chain, BEFORE]
         _bases_before(before, edges, end, high)
         for column in range(len(odds)):
-            inside = 0 < high[column] and low[column] < length[column]
+            inside = high[column] > 0 and low[column] < length[column]
             odds[column] *= _odds(low[column] - high[column], False) * (1.0 if inside else 0.05)
 
 

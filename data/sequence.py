@@ -9,7 +9,6 @@ from data.contigs import match_contigs
 from data.genome import read_fasta
 
 
-
 class Genome(NamedTuple):
     path: Path
     extents: np.ndarray  # (contig, 2) within the file; empty for a chromosome that the FASTA lacks

@@ -1,6 +1,6 @@
 """`fit.nc`: a NetCDF tree that ArviZ opens, written a library at a time and read lazily."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import h5netcdf
@@ -85,15 +85,20 @@ def stored_annotation(fit: xr.DataTree) -> Annotation:
     return Annotation(list(stored.contig.values), pd.DataFrame(rows), first, start, end)
 
 
-def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
-    """The part of a fit that concerns these genes, given by name or id, or by a transcript's id."""
-    ids, owner = fit["genes"].gene.to_index(), fit["transcripts"].gene_index.values
-    transcripts, names = fit["transcripts"].transcript.to_index(), pd.Index(fit["genes"].gene_name.values)
+def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
+    """Which of a fit's genes are among these, given by name or id, or by a transcript's id."""
+    ids, transcripts, names = fit["genes"].indexes["gene"], fit["transcripts"].indexes["transcript"], pd.Index(fit["genes"].gene_name.values)
     if missing := [gene for gene in genes if not (gene in ids or gene in names or gene in transcripts)]:
         raise InputError(f"the fit has no gene called {first_few(missing)}")
     chosen = ids.isin(genes) | names.isin(genes)
-    chosen[owner[transcripts.isin(genes)]] = True
-    wanted = {"gene": ids[chosen], "transcript": transcripts[chosen[owner]]}
+    chosen[fit["transcripts"].gene_index.values[transcripts.isin(genes)]] = True
+    return chosen
+
+
+def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
+    """The values of these genes and their transcripts, to look at. Analyses and plots take the whole fit."""
+    chosen, transcripts = find_genes(fit, genes), fit["transcripts"]
+    wanted = {"gene": fit["genes"].gene.values[chosen], "transcript": transcripts.transcript.values[chosen[transcripts.gene_index.values]]}
 
     def part(group: xr.Dataset) -> xr.Dataset:
         return group.isel({name: group.indexes[name].isin(own) for name, own in wanted.items() if name in group.dims})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,7 @@ def compare(
     from inference.changes.formula import make_design
     from inference.changes.inputs import read_inputs
     from inference.changes.pipeline import Choices, run_comparison
+    from inference.report.contents import of_comparison
     from inference.running.output import deliver, staged
     from inference.running.workers import open_workers
 
@@ -69,7 +71,7 @@ def compare(
         inputs = read_inputs(fit, counts, samples, tx2gene, as_list(exclude))
         choices = Choices(model, fold, normalise, adjust_batch, as_list(genes), censoring, seed)
         result = run_comparison(inputs, make_design(inputs.samples, design, as_list(contrast)), choices, facts, workers)
-        deliver(result, draft if out else None, report, inputs.fit)
+        deliver(result, draft if out else None, partial(of_comparison, fit=inputs.fit) if report else None)
     return result
 
 

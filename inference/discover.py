@@ -63,6 +63,7 @@ def discover(
     from data.gtf_writing import write_gtf
     from data.sheet import read_sheet
     from inference.abundance.settings import chosen_rows
+    from inference.report.contents import of_discovery
     from inference.running.evidence import choose_store, prune, start_reading
     from inference.running.output import deliver, staged
     from inference.running.results import Result
@@ -85,7 +86,7 @@ def discover(
         if out:
             is_new = np.arange(len(found.annotation.transcripts)) >= len(known.transcripts if known else ())
             write_gtf(draft / "annotation.gtf", found.annotation, np.where(is_new, "isopyro", "known"))
-        deliver(result, draft if out else None, report)
+        deliver(result, draft if out else None, of_discovery if report else None)
         if out and evidence is None:
             prune(out, list(libraries.values()))
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,8 +61,11 @@ def fit(
     from data.sheet import covariates, read_sheet
     from data.store import FILE, open_fit
     from inference.abundance import settings, tables
+    from inference.abundance.quality import review
+    from inference.report.contents import of_fit
+    from inference.report.multiqc import write_multiqc
     from inference.running.evidence import choose_store, prune, start_reading
-    from inference.running.output import staged
+    from inference.running.output import announce, staged
     from inference.running.workers import open_workers
 
     runs = None if samples is None else read_sheet(samples)
@@ -93,12 +97,22 @@ def fit(
             else learn_tables(transcripts, bases, counts, lengths[0] if lengths else None, workers)
         )
         fit_study(study, sheet, choices, attributes, draft, scratch, out is not None, workers)
-        if out is None:
-            with open_fit(draft) as result:
+        with open_fit(draft) as result:
+            reviewed = review(result)
+            announce(reviewed, out and draft, partial(of_fit, fit=result) if report else None)
+            if out is None:
                 return result.load()
+        write_multiqc(draft / "multiqc", reviewed.libraries)
         if libraries and evidence is None:
             prune(out, list(libraries.values()))
     return open_fit(out)
+
+
+def load(folder: Path | str) -> xr.DataTree:
+    """The fit that was written to a folder. Values are read when they are used."""
+    from data.store import open_fit
+
+    return open_fit(folder)
 
 
 def _fragment_length(stated: list[float]) -> tuple[float, float] | None:

@@ -117,7 +117,7 @@ def _parse(
         unplaced = bool(flag & UNMAPPED) or contig < 0 or start < 0 or operations == 0
         # Without NH, a primary alignment cannot know of its secondary ones, so it counts in full.
         if unplaced or flag & (QC_FAIL | SUPPLEMENTARY) or (flag & SECONDARY and copies < 2):
-            stands_for_fragment = not (flag & (SECONDARY | SUPPLEMENTARY) or flag & PAIRED and flag & LAST)
+            stands_for_fragment = not (flag & (SECONDARY | SUPPLEMENTARY) or (flag & PAIRED and flag & LAST))
             mate_counts = flag & (PAIRED | MATE_UNMAPPED | QC_FAIL) == PAIRED
             filtered += stands_for_fragment and not mate_counts
             at = end

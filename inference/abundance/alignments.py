@@ -55,7 +55,7 @@ class AlignedStudy(NamedTuple):
         return Batch(loci, [count(library) for library in self.libraries], exons, introns)
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        evidence, _, learned, bases = zip(*self.libraries, strict=True)
+        evidence, _, _, learned, bases = zip(*self.libraries, strict=True)
         short = np.where([isinstance(bias, Bias) for bias in learned], 1, np.nan)
         biases = [bias if isinstance(bias, Bias) else no_bias(np.ones(MAX_FRAGMENT + 1)) for bias in learned]
         columns = dict(zip(FATES, fates.T, strict=True)) | {
@@ -70,6 +70,7 @@ class AlignedStudy(NamedTuple):
             "fragment_mean": short * [bias.mean_length for bias in biases],
             "fragment_sd": short * [bias.sd_length for bias in biases],
             "fragment_basis": list(bases),
+            "read_length": [library.read_length for library in self.libraries],
         }
         tables = {
             "length_chance": (("library", "fragment_length"), [bias.length for bias in biases]),
@@ -90,7 +91,7 @@ def learn_libraries(
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
     loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
     shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)
-    return depth, list(workers.map("Learning bias", learn_library, *shared, evidence.values(), contigs))
+    return depth, list(workers.map("Learning bias", learn_library, *shared, evidence, evidence.values(), contigs))
 
 
 def learn_study(

@@ -12,7 +12,7 @@ from inference.abundance import programs
 from inference.abundance.chains import Chains, diagnose, sample_chunk, whole_chains
 from inference.abundance.counts import Study
 from inference.abundance.padding import Chunk, make_chunks
-from inference.abundance.posteriors import Posterior, bias_variance, fit_apart, fit_pooled, given_bias, survey
+from inference.abundance.posteriors import Posterior, bias_variance, findings_of, fit_apart, fit_pooled, given_bias
 from inference.abundance.settings import CHAINS, Settings
 from inference.engines.batching import seeds
 from inference.learning.priors import Findings, Priors, default_priors
@@ -41,7 +41,7 @@ class Fitted(NamedTuple):
 def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int) -> list[Findings]:
     loci, counts, *_ = study.batch(rows)
     chunks = make_chunks(loci, counts, np.ones(len(loci.start), bool), settings.per_sample_bias, number % 2 == 1)
-    return [survey(chunk, default_priors(len(counts))) for chunk in chunks]
+    return [findings_of(chunk, fit_apart(chunk, default_priors(len(counts)))) for chunk in chunks]
 
 
 def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:

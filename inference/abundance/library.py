@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from data.alignments.evidence import Evidence
+from data.errors import InputError
+from data.exon_pieces import annotated_junctions, junction_counts
+from data.junctions import count_junctions
 from data.loci import Loci, cells
-from data.long_placement import are_long, place_long
-from data.placement import Placements, Regional, load_regional, place
+from data.long_placement import are_long, place_long, read_lengths
+from data.placement import Placements, Regional, find_loci, load_regional, place
 from inference.learning.bias import learn_bias
 from inference.learning.protocol import library_strand, sense_share
 from inference.learning.truncation import learn_truncation, long_weights
@@ -16,10 +19,13 @@ from models.exposure import exposure
 from models.long_reads import EXPOSURE, Truncation
 from models.weights import Classes, classify, weigh
 
+LEAST_SPLICED, LEAST_ANNOTATED = 50, 0.05  # reads within loci, and their share, by which the wrong build is known
+
 
 class Library(NamedTuple):
     evidence: Evidence
     contigs: np.ndarray  # its number for each annotated chromosome
+    read_length: int  # the median, in aligned bases
     bias: Bias | Truncation
     length_basis: str
 
@@ -39,16 +45,25 @@ class Weighed(NamedTuple):
     lengths: np.ndarray
 
 
+def _require_same_build(loci: Loci, reads: Regional, sample: str) -> None:
+    seen = count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8))
+    inside = seen.reads @ find_loci(loci, reads.origin[seen.contig] + seen.donor, seen.plus)[1]
+    if len(known := annotated_junctions(loci)) and inside >= LEAST_SPLICED and junction_counts(known, seen, reads.origin).sum() < LEAST_ANNOTATED * inside:
+        raise InputError(f"the annotation is of another genome build than sample {sample}: hardly any of its spliced reads cross an annotated junction")
+
+
 def learn_library(
-    loci: Loci, sequences: Sequences, fragment_length: tuple[float, float] | None, evidence: Evidence, contigs: np.ndarray
+    loci: Loci, sequences: Sequences, fragment_length: tuple[float, float] | None, name: str, evidence: Evidence, contigs: np.ndarray
 ) -> Library:
     """From unstranded `loci`."""
     reads = load_regional(evidence, contigs, loci.start, loci.end)
+    _require_same_build(loci, reads, name)
+    length = int(np.median(np.append(read_lengths(reads.rows)[::16], 0)))
     if are_long(reads.rows):
         placed, fits = place_long(reads, loci, library_strand=0)
-        return Library(evidence, contigs, learn_truncation(loci, placed, fits, sense_share(loci, placed)), "long reads")
+        return Library(evidence, contigs, length, learn_truncation(loci, placed, fits, sense_share(loci, placed)), "long reads")
     placed = place(reads, loci, library_strand=0)
-    return Library(evidence, contigs, *learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length))
+    return Library(evidence, contigs, length, *learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length))
 
 
 def weigh_reads(library: Library, reads: Regional, loci: Loci, sequences: Sequences) -> Weighed:

@@ -41,9 +41,8 @@ def fit_apart(chunk: Chunk, priors: Priors) -> Posterior:
     return _fit(programs.rough_start(locus), locus)
 
 
-def survey(chunk: Chunk, priors: Priors) -> Findings:
+def findings_of(chunk: Chunk, apart: Posterior) -> Findings:
     """What the chunk's loci, each taken once, say of the priors."""
-    apart = fit_apart(chunk, priors)
     inputs = apart.locus, np.exp(apart.log_abundance), apart.residuals, chunk.window_bases
     return findings(*jax.tree.map(lambda values: values[: chunk.distinct], inputs))
 

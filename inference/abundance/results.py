@@ -93,8 +93,6 @@ def write_results(
     depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
     if not depth.all():
         raise InputError(f"no fragment of sample {first_few(samples.index[depth == 0])} lies on an annotated transcript")
-    if not genes.converged.all():
-        log.warning("The fit did not converge for %s: see diagnostics.tsv", first_few(genes.index[~genes.converged]))
     chains = [own for batch in batches for own in batch.chains]
     kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
     plan = Plan([batch.path for batch in batches], rows, catalogue, kept, genes.bias_shape.to_numpy(), settings.pool, out if with_tables else None)

@@ -184,7 +184,7 @@ def _calls(table: pd.DataFrame, clusters: int) -> pd.DataFrame:
 def read_genes(fit: xr.DataTree, samples: pd.Index) -> list[Exons]:
     libraries = fit["libraries"].dataset
     reach = 0.0
-    if "read_length" in libraries:
+    if "layout" in libraries:
         reach = float((libraries.read_length * xr.where(libraries.layout == "pairs", 2, 1)).mean()) - 1
     if not (genes := list(gene_exons(fit, samples, reach))):
         raise InputError("no gene has enough fragments for the censored model")

@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from inference.changes.contrasts import LEAST_VARIANCE
 from inference.changes.verdicts import Verdict, beyond, mix
-from inference.engines.batching import batched, map_chunks
+from inference.engines.batching import as_key, batched, map_chunks
 from inference.engines.quadrature import evenly, log_spaced, maximise
 from models.changes import KNOTS, SCALES, Contrast, effect_posterior, model
 
@@ -56,15 +56,23 @@ def _marginal(row: Contrast, prior: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(lambda prior: jax.nn.logsumexp(_joint(row, prior, jnp.array([100.0]))[1]))(prior)
 
 
-def _evidence(row: Contrast, prior: Array) -> Evidence:
-    nodes, joint = _joint(row, prior, jnp.append(0, SCALES))
+def _evidence(row: Contrast, prior: Array, scales: Array) -> Evidence:
+    nodes, joint = _joint(row, prior, jnp.append(0, scales))
     chance, marginal = jax.nn.softmax(joint[1:]), jax.nn.logsumexp(joint, axis=1)
-    means, variances = effect_posterior(row, nodes, SCALES[:, None])
+    means, variances = effect_posterior(row, nodes, scales[:, None])
     mean = (chance * means).sum(axis=1)
     return Evidence(marginal[1:] - marginal[0], mean, (chance * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
 
 
-_marginals, _evidences = batched(_marginal, double=False), batched(_evidence, double=False)
+def _draw(row: Contrast, seed: Array, prior: Array, scales: Array, weights: Array) -> tuple[Array, Array]:
+    (nodes, joint), (pick, noise) = _joint(row, prior, scales), jax.random.split(as_key(seed))
+    chance = jax.nn.softmax(joint + jnp.log(weights)[:, None], axis=None).ravel()
+    scale, node = jnp.divmod(jnp.minimum((chance.cumsum() < jax.random.uniform(pick)).sum(), len(chance) - 1), NODES)
+    mean, variance = effect_posterior(row, nodes[node], scales[scale])
+    return mean + jnp.sqrt(variance) * jax.random.normal(noise), nodes[node]
+
+
+_marginals, _evidences, _draws = (batched(function, double=False) for function in (_marginal, _evidence, _draw))
 
 
 def learn_variance_prior(rows: Contrast) -> np.ndarray:
@@ -79,14 +87,20 @@ def learn_variance_prior(rows: Contrast) -> np.ndarray:
     return maximise(by_row, start, bounds, 2 * steps.T @ steps + np.diag([2, *[0.05] * len(KNOTS)]), tolerance=1e-3)
 
 
-def weigh_evidence(rows: Contrast, variance_prior: np.ndarray) -> Evidence:
-    return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32))
+def weigh_evidence(rows: Contrast, variance_prior: np.ndarray, scales: np.ndarray = SCALES) -> Evidence:
+    return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32), scales=scales.astype(np.float32))
 
 
-def learn_shares(log_factors: np.ndarray) -> np.ndarray:
+def draw_rows(rows: Contrast, seeds: np.ndarray, variance_prior: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An effect and a variance for each row from its posterior, where effects have these `scales` and `weights`."""
+    options = {"prior": variance_prior, "scales": scales, "weights": weights}
+    return map_chunks(_draws, CHUNK, rows, seeds, **{name: values.astype(np.float32) for name, values in options.items()})
+
+
+def learn_shares(log_factors: np.ndarray, pessimism: float = IMAGINED_UNCHANGED) -> np.ndarray:
     """The share of rows that do not change, then of those that change in each way (row, way), by EM."""
     likelihood = softmax(np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)]), axis=1)
-    imagined = np.r_[IMAGINED_UNCHANGED, np.full(log_factors.shape[1], 0.5 / log_factors.shape[1])]
+    imagined = np.r_[pessimism + 0.5, np.full(log_factors.shape[1], 0.5 / log_factors.shape[1])]
     weights = imagined / imagined.sum()
     for _ in range(60):
         counts = weights * ((1 / (likelihood @ weights.astype(likelihood.dtype))) @ likelihood) + imagined

@@ -41,6 +41,8 @@ def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float
     degrees, squares = len(design) - design.shape[1], (residuals**2).sum(axis=1)
     variance = (squares + 4 * np.median(squares) / max(degrees - 2 / 3, 1 / 3)) / (degrees + 4) * (inverse[-1] @ inverse[-1])
     unit = np.ptp(design[:, -1])  # so that a slope is judged as the change over its covariate's range
+    if unit < 1e-9:  # one group
+        return sizes - sizes.mean(), 0.0
     shift, uncertainty = _peak((unit * coefficients[:, -1]).astype(np.float32), (unit**2 * variance).astype(np.float32))
     sizes += shift / unit * design[:, -1]
     return sizes - sizes.mean(), uncertainty / unit**2

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from data.count_tables import CountTable
 from data.errors import InputError, first_few
+from inference.changes.components import principal_components
 from inference.changes.formula import Design
 from inference.changes.inputs import Inputs
 from inference.changes.tables import Table, Tables, make_tables
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05  # of the q-value, for the answer's counts
 OUTLIER = 3.0  # times the usual library's variance
-COMPONENT_ROWS = 500
 
 
 class Choices(NamedTuple):
@@ -88,21 +89,13 @@ def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, d
     return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
 
 
-def principal_components(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The libraries' first two coordinates (library, 2) over the rows that vary most, and each one's share of variance."""
-    values = values[np.argsort(-values.var(axis=1))[:COMPONENT_ROWS]]
-    _, strengths, axes = np.linalg.svd(values - values.mean(axis=1, keepdims=True), full_matrices=False)
-    spare = (0, max(2 - len(strengths), 0))
-    return np.pad((axes.T * strengths)[:, :2], [(0, 0), spare]), np.pad(strengths[:2] ** 2 / (strengths @ strengths + 1e-300), spare)
-
-
-def library_table(inputs: Inputs, tables: Tables, group: pd.Series) -> pd.DataFrame:
+def library_table(counts: CountTable, tables: Tables, group: pd.Series) -> pd.DataFrame:
     rows = tables.by_name.get("genes", next(iter(tables.by_name.values()))).rows
     assert rows is not None
-    places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])[0]
-    columns = {"group": group.astype("str"), "fragments": inputs.counts.counts.sum(axis=0), "size_factor": np.exp(tables.log_size)}
+    places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])
+    columns = {"group": group.astype("str"), "fragments": counts.counts.sum(axis=0), "size_factor": np.exp(tables.log_size)}
     columns |= {"noisiness": tables.noise, "outlier": tables.noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
-    return pd.DataFrame(columns, inputs.samples.index)
+    return pd.DataFrame(columns, group.index)
 
 
 def _answer(results: dict[str, pd.DataFrame], design: Design, fold: float) -> str:
@@ -134,7 +127,7 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
     names = [name for name in tables.by_name if name != "usage" or not choices.model.startswith("censored")]
     results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
 
-    libraries, warnings = library_table(inputs, tables, design.covariates[design.column]), []
+    libraries, warnings = library_table(inputs.counts, tables, design.covariates[design.column]), []
     for sample, noise in libraries.noisiness[libraries.outlier].items():
         treatment = "It counts for less" if choices.model == "default" else "Consider --exclude"
         warnings.append(f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. {treatment}.")

@@ -1,7 +1,7 @@
 """NSMAP as published: every path as a candidate, the generalised BLasso path, and likelihood ratio selection."""
 
-from itertools import islice
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax

@@ -1,7 +1,7 @@
 """One worker's task: a chromosome, from every library's fragments to the isoforms of its loci."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,9 @@ class Reads(NamedTuple):
     def load(self, contig: int) -> Fragments:
         own = self.contigs[contig]
         rows = load_fragments(self.evidence, np.array([[own, own + 1]]) * CONTIG_STRIDE)
-        kept = np.flatnonzero(rows.contig == own)
+        kept: Any = np.flatnonzero(rows.contig == own)
+        if len(kept) and kept[-1] - kept[0] < len(kept):  # as in a sorted file
+            kept = slice(kept[0], kept[-1] + 1)
         return Fragments(*(field[kept] for field in rows[:-1]), rows.links)
 
     def strands(self, rows: Fragments) -> np.ndarray:

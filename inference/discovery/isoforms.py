@@ -1,5 +1,6 @@
 """From a chromosome's loci to its isoforms, known and new, with their fragments in each library."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ class Settings(NamedTuple):
     blasso: bool
     power: float
     chosen: np.ndarray | None  # by row of the annotation: its locus is kept for NUTS or for a plot
+    most_loci: int | None = None  # of a chromosome, for a rough pass
 
 
 class Isoform(NamedTuple):
@@ -98,7 +100,7 @@ def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched]
 
 def find_isoforms(libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, known: Known) -> tuple[list[list[Isoform]], list[Kept], np.ndarray]:
     """Each locus's isoforms; the chosen loci; and the `misfits` of all."""
-    loci = [_search(layout, locus, settings) for layout, locus in chromosome_loci(libraries, genome, contig, known)]
+    loci = [_search(layout, locus, settings) for layout, locus in islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)]
     loci = [searched for searched in loci if searched.found or searched.problem.locus.known]
     errors, traces = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)]), [None] * len(loci)
     if settings.blasso:

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from data.junctions import Junctions
 from data.genome import NO_SEQUENCE, NOT_CANONICAL, motif_strands
+from data.junctions import Junctions
 
 LEAST_INTRON, MOST_INTRON = 20, 1_000_000
 # The least overhang in bases, reads, and share of the strongest junction at either of its sites.

@@ -30,6 +30,7 @@ from models.events import make_protocol
 log = logging.getLogger("isopyro")
 
 FIRST_VARIANCE, LEAST_VARIANCE = 0.05, 0.002  # of the bias of a bin
+PILOT_LOCI = 200
 PILOT_FRAGMENTS = 200_000  # per library
 
 
@@ -126,16 +127,16 @@ def discover_isoforms(
     biases = [no_bias(gamma_lengths(*DEFAULT_LENGTH))]
     study = study._replace(libraries=[own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)])
 
-    def rough(label: str) -> Discovery:
-        return _run(study, pilot, Settings(make_protocol(biases, *shape), FIRST_VARIANCE, False, 0.5, None), samples, everything, label, workers)
+    def rough(label: str, loci: int | None) -> Discovery:
+        return _run(study, pilot, Settings(make_protocol(biases, *shape), FIRST_VARIANCE, False, 0.5, None, loci), samples, everything, label, workers)
 
-    guide = annotation or rough("Drafting").annotation
+    guide = annotation or rough("Drafting", None).annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
         biases = [own.bias for own in learned]  # type: ignore[misc]
         libraries = [own._replace(strand=known.strand if annotation else own.strand, gc_bias=bias.gc) for own, known, bias in zip(study.libraries, learned, biases, strict=True)]
         study = study._replace(libraries=libraries)
-    squares, poisson = rough("Learning unevenness").misfits.T
+    squares, poisson = rough("Learning unevenness", PILOT_LOCI).misfits.T
     # The median of a squared normal is 0.455 of its variance.
     variance = max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE) if len(squares) >= 30 else FIRST_VARIANCE
     settings = Settings(make_protocol(biases, *shape), variance, *choices)

@@ -21,6 +21,7 @@ REPEATS = 2.0  # events in which a fragment is counted, for one fragment's worth
 STRAY = 0.001  # of the deepest bin's density: the fragments that no isoform need explain
 EVEN = 0.01  # the bias variance at which a step in coverage needs twice the evidence of a junction
 STEEPNESS = 3.0  # of confidence in the log of the evidence
+PLAIN = 40.0  # a score beyond which other seeds need not be tried
 MOST_NEW, SEEDS, POLISHES = 24, 3, 2
 SURPRISE = 3.0  # sds by which an event must exceed its fit to seed a search
 
@@ -131,9 +132,12 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
     fitted, found = fit(problem, paths, problem.counts, rounds=2), []
 
     def best(seeds: list[np.ndarray], others: list[np.ndarray], basis: Basis) -> Found:
-        templates = _templates(locus, others)
-        climbs = (Found(*climb(locus.graph, problem.protocol, problem.guide, basis, templates, seed, 0.0)) for seed in seeds)
-        return max(climbs, key=lambda own: own.score, default=Found(np.zeros(0), -np.inf, 0))
+        templates, top = _templates(locus, others), Found(np.zeros(0), -np.inf, 0)
+        for seed in seeds:
+            own = Found(*climb(locus.graph, problem.protocol, problem.guide, basis, templates, seed, 0.0))
+            if (top := max(top, own, key=lambda found: found.score)).score > PLAIN:
+                break
+        return top
 
     for _ in range(POLISHES):
         before = len(paths)

@@ -14,9 +14,9 @@ from jax import Array
 
 from inference.discovery.search import Problem
 from inference.engines.batching import batched, chunk_size, map_chunks
+from inference.engines.mode import find_mode
 from models.events import exposures
 from models.sparsity import LOOSE, SITE, Candidates, model, resistance
-from inference.engines.mode import find_mode
 
 PENALTY = 0.5  # at p = 1/2; any p costs the same at `TYPICAL_FRAGMENTS`
 TYPICAL_FRAGMENTS = 100.0

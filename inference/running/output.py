@@ -9,14 +9,15 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data.errors import InputError
 
 if TYPE_CHECKING:
+    from inference.report.page import Contents
     from inference.running.results import Result
 
 MANIFEST, LOCK, DRAFT, COMMITTED = ".isopyro.json", ".isopyro.lock", ".isopyro-draft", ".isopyro-committed"
@@ -93,11 +94,20 @@ def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[tup
                 shutil.rmtree(out)
 
 
-def deliver(result: "Result", draft: Path | None, report: bool, fit: Any = None) -> None:
-    """Say the answer and the warnings; and write the tables and the report, if there is a `draft` folder."""
+def announce(result: "Result", draft: Path | None, contents: "Callable[[Result], Contents] | None") -> None:
+    """Say the warnings and the answer; and write the report, if there is a `draft` folder and it has `contents`."""
     log = logging.getLogger("isopyro")
     for warning in result.warnings:
         log.warning("%s", warning)
     log.info("%s", result.answer)
+    if draft and contents:
+        from inference.report.page import write_report
+
+        write_report(draft / "report.html", result, contents(result))
+
+
+def deliver(result: "Result", draft: Path | None, contents: "Callable[[Result], Contents] | None") -> None:
+    """As `announce`, and write the tables too."""
     if draft:
         result.save(draft)
+    announce(result, draft, contents)

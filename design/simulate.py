@@ -1,0 +1,75 @@
+"""Write the sorted, indexed BAMs of a proposed design, with their sheet and the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from design.options import add_study_options
+from inference.running.command import Parser, as_path, provenance, run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from inference.running.results import Result
+
+OUTPUTS = ("bams", "samples.tsv", "truth.tsv", "annotation.gtf", "simulate.json", "report.html")
+
+
+def simulate(
+    fit: Any = None,
+    *,
+    out: Path | str,
+    counts: Any = None,
+    samples: Path | str | pd.DataFrame | None = None,
+    tx2gene: Path | str | None = None,
+    exclude: str | Sequence[str] | None = None,
+    design: str = "~ condition",
+    contrast: str | Sequence[str] | None = None,
+    annotation: Path | str | None = None,
+    genome: Path | str | None = None,
+    typical: str = "human",
+    replicates: int | str = 3,
+    fragments: float | None = None,
+    sequenced: bool = False,
+    read_length: int | None = None,
+    fragment_length: float | None = None,
+    layout: str = "paired",
+    effect: float | None = None,
+    changed: float | None = None,
+    report: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str | None = None,
+    scheduler: Any = None,
+) -> Result:
+    """Return the tables `samples` and `truth`. The arguments are the command's options."""
+    options = dict(locals())
+    facts = provenance("simulate", options)
+
+    from design.libraries import write_study
+    from design.report import of_simulation
+    from design.study import set_up
+    from inference.running.output import deliver, staged
+    from inference.running.results import Result
+    from inference.running.workers import open_workers
+
+    with staged(Path(out), "simulate", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
+        pilot, proposals, stated = set_up(options)
+        tables = write_study(pilot, proposals[0], stated, as_path(genome), draft, seed, workers)
+        answer = f"Wrote {len(tables['samples'])} libraries of about {proposals[0].fragments:,.0f} fragments, from {len(tables['truth']):,} transcripts."
+        result = Result(answer, tables, [], facts)
+        deliver(result, draft, of_simulation if report else None)
+    return result
+
+
+def main() -> None:
+    parser = Parser("design.simulate", __doc__)
+    add_study_options(parser, None)
+    parser.add_argument("--genome", type=Path, metavar="FASTA", help="without it, reads have no sequence")
+    run(parser, simulate)
+
+
+if __name__ == "__main__":
+    main()

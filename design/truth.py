@@ -1,0 +1,149 @@
+"""Possible truths of a study, drawn from what its pilot leaves open."""
+
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import expit, logit
+
+from data.errors import InputError
+from design.pilot import Pilot
+from inference.changes.contrasts import Rows, contrast
+from inference.changes.hierarchy import draw_rows, learn_shares, learn_variance_prior, weigh_evidence
+from inference.changes.patterns import fit_gaga
+from inference.changes.tables import Table, Tables, make_tables
+from inference.changes.verdicts import Verdict
+from inference.engines.batching import seeds
+from inference.engines.quadrature import evenly
+from models.changes import KNOTS, SCALES, Contrast
+
+# Effects too small for a pilot to show are what a large study adds.
+TRUE_SCALES = np.r_[SCALES[0] / 2, SCALES]
+TYPICAL_DEGREES = 6.0  # of the variances about a typical study's
+USAGE_NOISE = 0.7  # of the variance of an isoform's log odds, the part that is its own
+
+
+class Effects(NamedTuple):
+    """As the user states them."""
+
+    fold: float
+    share: float  # of the genes that change
+
+
+class Belief(NamedTuple):
+    """What the pilot says of one table's tested rows."""
+
+    tested: np.ndarray
+    rows: Contrast
+    variance_prior: np.ndarray
+    log_factors: np.ndarray  # (some row, scale)
+    verdict: Verdict | None  # GaGa's, if its effects are to be used
+
+
+class Beliefs(NamedTuple):
+    tables: Tables | None
+    by_name: dict[str, Belief]
+    unsteadiness: float  # the variance of the log of all rows' variance, as one degree of freedom sees it
+    stated: Effects | None
+
+
+class Truth(NamedTuple):
+    """Of the rows of some genes."""
+
+    rows: np.ndarray
+    gene: np.ndarray  # (row,) among those genes
+    level: np.ndarray  # (group, row) log molecules, on the pilot's scale
+    gene_variance: np.ndarray  # (gene,)
+    own_variance: np.ndarray  # (row,)
+
+
+def residual_strengths(rows: Rows, design: np.ndarray) -> np.ndarray:
+    """The variance of the rows' standardised residuals along each of their principal directions."""
+    residuals = (rows.values - rows.values @ design @ np.linalg.pinv(design)) / np.sqrt(rows.variance + rows.error.mean(axis=1, keepdims=True))
+    return np.linalg.eigvalsh(residuals.T @ residuals / len(residuals))[design.shape[1] :].clip(1e-6)
+
+
+def _belief(table: Table, pilot: Pilot, noise: np.ndarray, gaga: bool) -> Belief:
+    assert table.rows is not None
+    rows = contrast(table.rows, pilot.matrix, noise, table.added_variance)
+    rows = rows._replace(estimate=rows.estimate * (pilot.design is not None))
+    prior = learn_variance_prior(rows)
+    factors = weigh_evidence(jax.tree.map(itemgetter(evenly(len(rows.level), 6000)), rows), prior, TRUE_SCALES).log_factor
+    verdict = fit_gaga(table.rows.values, (pilot.sides > 0).astype(int)).verdict(1, 0, 0.0) if gaga and pilot.design else None
+    return Belief(table.tested, rows, prior, factors, verdict)
+
+
+def form_beliefs(pilot: Pilot, stated: Effects | None, gaga: bool) -> Beliefs:
+    if pilot.typical_sd:
+        return Beliefs(None, {}, 0.0, stated)
+    if not pilot.replicated:
+        raise InputError("the pilot has no replicates, so it says nothing of power: add some, or plan from --typical with no pilot")
+    tables = make_tables(pilot.counts, pilot.matrix)
+    beliefs = {name: _belief(table, pilot, tables.noise, gaga) for name, table in tables.by_name.items() if table.rows is not None}
+    rows = tables.by_name.get("genes", next(iter(tables.by_name.values()))).rows
+    assert rows is not None
+    strengths = residual_strengths(rows, pilot.matrix)
+    return Beliefs(tables, beliefs, float(np.log(strengths).var(ddof=1)) if len(strengths) > 1 else 0.3, stated)
+
+
+def _draw_table(belief: Belief, rows: np.ndarray, stretch: float, has_effects: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The effects and variances of a table's `rows`. Those that the pilot could not test come from the prior."""
+    factors = belief.log_factors[rng.integers(len(belief.log_factors), size=len(belief.log_factors))]
+    scales, weights = np.r_[0, TRUE_SCALES], learn_shares(factors, pessimism=0.0)
+    if not has_effects:
+        scales, weights = np.full(len(scales), 100.0), np.ones(len(scales))
+    degrees, lowest = np.exp(belief.variance_prior[:2])
+    effect = rng.normal(0, rng.choice(scales, len(rows), p=weights / weights.sum()))
+    variance, tested = lowest * degrees / rng.chisquare(degrees, len(rows)), belief.tested[rows]
+    if len(at := (belief.tested.cumsum() - 1)[rows[tested]]):
+        own = seeds(int(rng.integers(1 << 62)), 0, at)
+        effect[tested], variance[tested] = draw_rows(jax.tree.map(itemgetter(at), belief.rows), own, belief.variance_prior, scales, weights)
+    if belief.verdict:
+        chance, mean, uncertainty, _ = (field[at] for field in belief.verdict)
+        effect[tested] = (rng.random(len(at)) < chance) * rng.normal(mean, np.sqrt(uncertainty))
+    return effect * has_effects, np.minimum(variance * stretch, 4)
+
+
+def _shares_by_group(share: np.ndarray, effect: np.ndarray, gene: np.ndarray, treated: float) -> np.ndarray:
+    """(group, row). The isoforms that change trade shares with each other; one alone takes from all the rest."""
+    moved = expit(logit(share.clip(1e-9, 1 - 1e-9)) + effect * np.array([[-treated], [1 - treated]]))
+    traders = (effect != 0) | (np.bincount(gene, effect != 0)[gene] == 1)
+    held = np.array([np.bincount(gene, share * traders) / (np.bincount(gene, own * traders) + 1e-30) for own in moved])
+    return np.where(traders, moved * held[:, gene], share) + 1e-30
+
+
+def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random.Generator) -> Truth:
+    """For these `genes`, which are ascending."""
+    tables, treated = beliefs.tables, float(np.mean(pilot.sides > 0)) if len(pilot.samples) else 0.0
+    owner = np.arange(len(pilot.counts.counts)) if tables is None or tables.gene is None else tables.gene
+    rows = np.flatnonzero(np.isin(owner, genes))
+    gene, own_variance, has_effects = np.searchsorted(genes, owner[rows]), np.zeros(len(rows)), beliefs.stated is None
+    if tables is None:
+        assert pilot.typical_sd
+        level, effect = np.log(pilot.counts.counts[rows, 0] + 1e-30), np.zeros(len(genes))
+        variance = pilot.typical_sd**2 * TYPICAL_DEGREES / rng.chisquare(TYPICAL_DEGREES, len(genes))
+    else:
+        name = "genes" if "genes" in tables.by_name else "transcripts"
+        stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / (len(pilot.matrix) - pilot.matrix.shape[1]))))
+        effect, variance = _draw_table(beliefs.by_name[name], genes, stretch, has_effects, rng)
+        measured = tables.by_name[name].measured.rows(genes)
+        exposure = np.exp(measured.log_length + np.outer(effect, (pilot.sides > 0) - treated))  # type: ignore[union-attr]
+        spread = np.sqrt(variance / len(pilot.samples))
+        level = np.log(rng.gamma(measured.fragments.sum(axis=1) + 0.01) / exposure.sum(axis=1) + 1e-30) + rng.normal(-variance / 2, spread)
+    if beliefs.stated:
+        effect, treated = np.log(beliefs.stated.fold) * rng.choice([-1, 1], len(genes)) * (rng.random(len(genes)) < beliefs.stated.share), 0.0
+    levels = (level + effect * np.array([[-treated], [1 - treated]]))[:, gene]
+    if tables is not None and tables.gene is not None:
+        measured = tables.by_name["transcripts"].measured.rows(rows)
+        molecules = (measured.fragments * np.exp(-measured.log_length)).mean(axis=1) + 1e-20  # type: ignore[union-attr]
+        share, switch = molecules / np.bincount(gene, molecules)[gene], np.zeros(len(rows))
+        if "usage" in beliefs.by_name:
+            switch, own_variance = _draw_table(beliefs.by_name["usage"], rows, stretch, has_effects, rng)
+            switch *= beliefs.by_name["usage"].tested[rows]
+        levels = levels + np.log(_shares_by_group(share, switch, gene, treated))
+    return Truth(rows, gene, levels, variance, USAGE_NOISE * own_variance)
+
+
+def typical_variance_prior(sd: float) -> np.ndarray:
+    return np.log([TYPICAL_DEGREES, *[sd**2] * len(KNOTS)])

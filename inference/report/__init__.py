@@ -1,0 +1,1 @@
+"""`report.html`, and what a fit tells MultiQC."""

@@ -1,0 +1,52 @@
+"""What each analysis shows in its report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from inference.report.page import Contents
+from inference.running.results import Result
+
+GENES = 2  # that are drawn
+
+
+def of_fit(result: Result, fit: Any) -> Contents:
+    from inference import plots
+
+    def figures() -> Iterator[tuple[str, Any]]:
+        yield "Where each library's fragments went.", plots.fates(fit)
+        if len(result.libraries) > 2:
+            yield "The samples, by the genes that vary most. Replicates should lie together.", plots.pca(fit)
+        if "fragment_sd" in result.libraries and result.libraries.fragment_sd.notna().all():
+            yield "Each library's bias. Below, even coverage would lie flat at 1.", plots.bias(fit)
+        for gene in result.genes.index[result.genes.isoforms > 1][:GENES]:
+            yield "An abundant gene with several isoforms. Lines are each sample's 90% intervals.", plots.gene(fit, gene)
+
+    return Contents("Isoform abundances", figures(), {"The most abundant genes": result.genes, "Libraries": result.libraries})
+
+
+def of_comparison(result: Result, fit: Any) -> Contents:
+    from inference import plots
+
+    def figures() -> Iterator[tuple[str, Any]]:
+        yield "Each row's change against its depth.", plots.ma(result)
+        yield "Each row's evidence against its change.", plots.volcano(result)
+        yield "The samples, by the genes that vary most. Replicates should lie together.", plots.pca(result)
+        yield "The best rows, with 90% intervals.", plots.expression(result)
+        usage = result.tables.get("usage")
+        if usage is not None and result.facts["levels"] and len(called := usage[usage.qvalue < 0.05]):
+            yield "The best changes of isoform usage.", plots.switches(result, min(len(called), 12))
+            for gene in called.gene_id.unique()[: GENES * (fit is not None)]:
+                yield "A gene whose isoform usage changes.", plots.gene(fit, gene, result.sample_checks.group)
+
+    captions = {"transcripts": "Transcripts", "genes": "Genes", "usage": "Isoform usage", "sample_checks": "Samples"}
+    return Contents("What changed", figures(), {captions[name]: table for name, table in result.tables.items()})
+
+
+def of_discovery(result: Result) -> Contents:
+    from inference import plots
+
+    new = result.isoforms[result.isoforms.status == "new"].drop(columns="status")
+    figures = [("New isoforms, in colour, above known ones.", plots.new_isoforms(result, gene)) for gene in new.gene_id.unique()[: 2 * GENES]]
+    if len(result.tables.get("sparsity_paths", ())):
+        figures.append(("The BLasso path of the first chosen gene.", plots.sparsity_path(result)))
+    return Contents("New isoforms", figures, {"New isoforms, the surest first": new})
