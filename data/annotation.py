@@ -15,7 +15,8 @@ from data.errors import InputError
 from data.ragged import merged, offsets, overlap_groups
 
 EXON_FEATURES = pa.array([b"exon", b"exonic_part"])
-NEVER_PARENTS = pa.array([b"CDS", b"five_prime_UTR", b"three_prime_UTR", b"start_codon", b"stop_codon"])
+# These stand in for the exons of a transcript that has none, as in bacteria.
+CODING_FEATURES = pa.array([b"CDS", b"five_prime_UTR", b"three_prime_UTR", b"UTR", b"start_codon", b"stop_codon"])
 
 
 class Annotation(NamedTuple):
@@ -37,8 +38,9 @@ def read_annotation(path: Path) -> Annotation:
     except pa.ArrowInvalid as error:
         raise InputError(f"annotation {path} has a bad coordinate or id: {error}") from error
     if not any(len(exons) for exons, _ in blocks):
-        raise InputError(f"annotation {path} has no exon rows")
+        raise InputError(f"annotation {path} has no exon or CDS rows")
     exons, parents = (pa.concat_tables(tables).to_pandas() for tables in zip(*blocks, strict=True))
+    exons = exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())] if not exons.is_exon.all() else exons
     bad = exons[(exons.start < 1) | (exons.end < exons.start) | (exons.end > MAX_COORDINATE)]
     if len(bad):
         row = bad.iloc[0]
@@ -48,13 +50,13 @@ def read_annotation(path: Path) -> Annotation:
 
 def _exons_and_parents(rows: pa.Table, path: Path) -> tuple[pa.Table, pa.Table]:
     """A row per exon and transcript that holds it, and the GFF3 rows that those may point to."""
-    is_exon = pc.is_in(rows["feature"], EXON_FEATURES)
-    others = rows["attributes"].filter(pc.invert(pc.or_(is_exon, pc.is_in(rows["feature"], NEVER_PARENTS))))
+    is_exon, is_coding = (pc.is_in(rows["feature"], features) for features in (EXON_FEATURES, CODING_FEATURES))
+    others = rows["attributes"].filter(pc.invert(pc.or_(is_exon, is_coding)))
     others = others.filter(pc.match_substring(others, "ID="))
     keys = ["ID", "Parent", "transcript_id", "gene_id", "gene_name", "Name"]
     parents = pa.table({key: gff.attribute(others, key) for key in keys})
 
-    rows = rows.filter(is_exon).combine_chunks()
+    rows = rows.filter(pc.or_(is_exon, is_coding)).combine_chunks()
     parent, row = _parents_of_exons(rows["attributes"], path)
     rows = rows.take(row) if len(row) > len(rows) else rows
     # A transcript's gene is read from its first row alone, which spares most of the text.
@@ -64,6 +66,7 @@ def _exons_and_parents(rows: pa.Table, path: Path) -> tuple[pa.Table, pa.Table]:
     strand = pc.index_in(rows["strand"], pa.array([b"-", b".", b"+"])).fill_null(1)
     exons = {
         "parent": parent,
+        "is_exon": pc.is_in(rows["feature"], EXON_FEATURES),
         "contig": rows["contig"].cast(pa.string()),
         "strand": pc.subtract(strand, 1),
         "start": rows["start"].cast(pa.string()).cast(pa.int64()),
@@ -78,7 +81,7 @@ def _parents_of_exons(column: pa.ChunkedArray, path: Path) -> tuple[pa.Array, pa
     """Each transcript that an exon row names, and that row's number."""
     attributes = column.combine_chunks()
     lists = pa.nulls(len(attributes), pa.list_(pa.string()))
-    for key, separator in [("Parent", ","), ("transcript_id", "\t"), ("transcripts", "+")]:
+    for key, separator in [("Parent", ","), ("transcript_id", "\t"), ("transcripts", "+"), ("ID", "\t"), ("gene_id", "\t")]:
         if lists.null_count and pc.any(pc.match_substring_regex(attributes, key)).as_py():
             lists = pc.coalesce(lists, pc.split_pattern(gff.attribute(attributes, key), separator))
     if lists.null_count:
@@ -98,7 +101,7 @@ def _names(transcripts: pd.DataFrame, parents: pd.DataFrame) -> pd.DataFrame:
             {
                 "transcript_id": own.transcript_id.fillna(names.transcript_id),
                 "gene_id": gene.gene_id.fillna(own.gene_id).fillna(own.Parent).fillna(names.gene_id),
-                "gene_name": gene.gene_name.fillna(gene.Name).fillna(names.gene_name),
+                "gene_name": gene.gene_name.fillna(gene.Name.where(own.Parent.notna(), own.Name)).fillna(names.gene_name),
             }
         ).map(unquote, na_action="ignore")
     gene_id = names.gene_id.fillna(names.transcript_id)

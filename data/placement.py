@@ -166,7 +166,7 @@ def _place(
     before: np.ndarray, fits: np.ndarray, paths: np.ndarray,
 ) -> int:  # fmt: skip
     """Fill `out`. Return the number of options, or -1 if there is no room for them."""
-    contig, starts, left_ends, right_starts, ends, left_chains, right_chains, flags, ids, shares, unique, links = rows
+    _, starts, left_ends, right_starts, ends, left_chains, right_chains, flags, ids, shares, unique, links = rows
     first_fragment, fragments, options, window_counts, fates = out
     placed = used = 0
     for locus in range(len(loci.start)):

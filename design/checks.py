@@ -34,9 +34,7 @@ def _within_range(pilot: Pilot, beliefs: Beliefs, name: str, rng: np.random.Gene
 def check_pilot(pilot: Pilot, beliefs: Beliefs, seed: int) -> dict[str, pd.DataFrame]:
     """Each statistic beside what the model expects; the quantiles of the residuals; and the samples' components."""
     assert beliefs.tables is not None
-    rng, name = np.random.default_rng([seed, 4]), "genes" if "genes" in beliefs.by_name else "transcripts"
-    rows = beliefs.tables.by_name[name].rows
-    assert rows is not None
+    rng, name, rows = np.random.default_rng([seed, 4]), beliefs.tables.coarsest, beliefs.tables.coarsest_rows
     seen, normal = _standardised(rows.values, pilot.matrix), _standardised(rng.standard_normal(rows.values.shape), pilot.matrix)
     means, skews = rows.values.mean(axis=1), [(values**3).mean(axis=1) for values in (seen, normal)]
     checks = {
@@ -51,5 +49,5 @@ def check_pilot(pilot: Pilot, beliefs: Beliefs, seed: int) -> dict[str, pd.DataF
     return {
         "checks": pd.DataFrame(checks, ["observed", "expected"]).T.rename_axis("check"),
         "quantiles": pd.concat({kind: pd.DataFrame({"level": LEVELS, "observed": own[0], "expected": own[1]}) for kind, own in quantiles.items()}, names=["of"]).droplevel(1),
-        "pilot_samples": library_table(pilot.counts, beliefs.tables, groups),
+        "pilot_samples": library_table(pilot.counts, beliefs.tables, pilot.matrix, groups),
     }

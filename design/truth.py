@@ -15,11 +15,9 @@ from inference.changes.patterns import fit_gaga
 from inference.changes.tables import Table, Tables, make_tables
 from inference.changes.verdicts import Verdict
 from inference.engines.batching import seeds
-from inference.engines.quadrature import evenly
 from models.changes import KNOTS, SCALES, Contrast
 
-# Effects too small for a pilot to show are what a large study adds.
-TRUE_SCALES = np.r_[SCALES[0] / 2, SCALES]
+SAMPLED_ROWS = 2048  # from which each draw learns how many rows change, and by how much
 TYPICAL_DEGREES = 6.0  # of the variances about a typical study's
 USAGE_NOISE = 0.7  # of the variance of an isoform's log odds, the part that is its own
 
@@ -37,7 +35,6 @@ class Belief(NamedTuple):
     tested: np.ndarray
     rows: Contrast
     variance_prior: np.ndarray
-    log_factors: np.ndarray  # (some row, scale)
     verdict: Verdict | None  # GaGa's, if its effects are to be used
 
 
@@ -64,14 +61,13 @@ def residual_strengths(rows: Rows, design: np.ndarray) -> np.ndarray:
     return np.linalg.eigvalsh(residuals.T @ residuals / len(residuals))[design.shape[1] :].clip(1e-6)
 
 
-def _belief(table: Table, pilot: Pilot, noise: np.ndarray, gaga: bool) -> Belief:
+def _belief(table: Table, pilot: Pilot, gaga: bool) -> Belief:
     assert table.rows is not None
-    rows = contrast(table.rows, pilot.matrix, noise, table.added_variance)
+    rows = contrast(table.rows, pilot.matrix, table.added_variance)
     rows = rows._replace(estimate=rows.estimate * (pilot.design is not None))
     prior = learn_variance_prior(rows)
-    factors = weigh_evidence(jax.tree.map(itemgetter(evenly(len(rows.level), 6000)), rows), prior, TRUE_SCALES).log_factor
     verdict = fit_gaga(table.rows.values, (pilot.sides > 0).astype(int)).verdict(1, 0, 0.0) if gaga and pilot.design else None
-    return Belief(table.tested, rows, prior, factors, verdict)
+    return Belief(table.tested, rows, prior, verdict)
 
 
 def form_beliefs(pilot: Pilot, stated: Effects | None, gaga: bool) -> Beliefs:
@@ -80,17 +76,19 @@ def form_beliefs(pilot: Pilot, stated: Effects | None, gaga: bool) -> Beliefs:
     if not pilot.replicated:
         raise InputError("the pilot has no replicates, so it says nothing of power: add some, or plan from --typical with no pilot")
     tables = make_tables(pilot.counts, pilot.matrix)
-    beliefs = {name: _belief(table, pilot, tables.noise, gaga) for name, table in tables.by_name.items() if table.rows is not None}
-    rows = tables.by_name.get("genes", next(iter(tables.by_name.values()))).rows
-    assert rows is not None
-    strengths = residual_strengths(rows, pilot.matrix)
+    beliefs = {name: _belief(table, pilot, gaga) for name, table in tables.by_name.items() if table.rows is not None}
+    strengths = residual_strengths(tables.coarsest_rows, pilot.matrix)
     return Beliefs(tables, beliefs, float(np.log(strengths).var(ddof=1)) if len(strengths) > 1 else 0.3, stated)
 
 
-def _draw_table(belief: Belief, rows: np.ndarray, stretch: float, has_effects: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The effects and variances of a table's `rows`. Those that the pilot could not test come from the prior."""
-    factors = belief.log_factors[rng.integers(len(belief.log_factors), size=len(belief.log_factors))]
-    scales, weights = np.r_[0, TRUE_SCALES], learn_shares(factors, pessimism=0.0)
+def _draw_table(belief: Belief, rows: np.ndarray, stretch: float, luck: float, has_effects: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The effects and variances of a table's `rows`. Those that the pilot could not test come from the prior.
+
+    All the variances are times `stretch`, and the noise in the pilot's own effects was `luck` times the usual.
+    """
+    belief = belief._replace(rows=belief.rows._replace(uncertainty=belief.rows.uncertainty * np.float32(luck)))
+    sample = jax.tree.map(itemgetter(rng.integers(len(belief.rows.level), size=min(len(belief.rows.level), SAMPLED_ROWS))), belief.rows)
+    scales, weights = np.r_[0, SCALES], learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False)
     if not has_effects:
         scales, weights = np.full(len(scales), 100.0), np.ones(len(scales))
     degrees, lowest = np.exp(belief.variance_prior[:2])
@@ -124,9 +122,10 @@ def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random
         level, effect = np.log(pilot.counts.counts[rows, 0] + 1e-30), np.zeros(len(genes))
         variance = pilot.typical_sd**2 * TYPICAL_DEGREES / rng.chisquare(TYPICAL_DEGREES, len(genes))
     else:
-        name = "genes" if "genes" in tables.by_name else "transcripts"
+        name = tables.coarsest
         stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / (len(pilot.matrix) - pilot.matrix.shape[1]))))
-        effect, variance = _draw_table(beliefs.by_name[name], genes, stretch, has_effects, rng)
+        luck = np.exp(rng.normal(-beliefs.unsteadiness / 2, np.sqrt(beliefs.unsteadiness)))
+        effect, variance = _draw_table(beliefs.by_name[name], genes, stretch, luck, has_effects, rng)
         measured = tables.by_name[name].measured.rows(genes)
         exposure = np.exp(measured.log_length + np.outer(effect, (pilot.sides > 0) - treated))  # type: ignore[union-attr]
         spread = np.sqrt(variance / len(pilot.samples))
@@ -139,7 +138,7 @@ def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random
         molecules = (measured.fragments * np.exp(-measured.log_length)).mean(axis=1) + 1e-20  # type: ignore[union-attr]
         share, switch = molecules / np.bincount(gene, molecules)[gene], np.zeros(len(rows))
         if "usage" in beliefs.by_name:
-            switch, own_variance = _draw_table(beliefs.by_name["usage"], rows, stretch, has_effects, rng)
+            switch, own_variance = _draw_table(beliefs.by_name["usage"], rows, stretch, luck, has_effects, rng)
             switch *= beliefs.by_name["usage"].tested[rows]
         levels = levels + np.log(_shares_by_group(share, switch, gene, treated))
     return Truth(rows, gene, levels, variance, USAGE_NOISE * own_variance)

@@ -1,9 +1,9 @@
 """The default model of change: the LNNMV hierarchy with measurement error, for one row of log expression x.
 
-    x_j ~ Normal(z_j . c + t_j effect, w_j (variance + e_j^2))
+    x_j ~ Normal(z_j . c + t_j effect, variance + e_j^2)
     variance ~ scaled inverse chi-square(degrees, s^2(level)),    effect ~ 0, or Normal(0, scale^2)
 
-e_j is library j's measurement error and w_j its noisiness. `hierarchy` states this. `model` is the same with c and
+e_j is library j's measurement error. `hierarchy` states this. `model` is the same with c and
 the effect integrated out, and with the libraries' relative weights fixed at a first estimate of the variance.
 """
 
@@ -35,7 +35,6 @@ class Contrast(NamedTuple):
 class Observations(NamedTuple):
     values: Array  # x (library,)
     error: Array  # e^2
-    noisiness: Array
     design: Array  # (library, column): z, then t
     level: Array
 
@@ -68,5 +67,5 @@ def hierarchy(row: Observations, prior: Array, weights: Array) -> None:
     variance = numpyro.sample("variance", variance_prior(prior, row.level))
     effect = numpyro.sample("effect", dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(0, SCALES)))
     others = numpyro.sample("coefficients", dist.Normal(0, COEFFICIENT_SD).expand([row.design.shape[1] - 1]))
-    sd = jnp.sqrt(row.noisiness * (variance + row.error))
+    sd = jnp.sqrt(variance + row.error)
     numpyro.sample("log_expression", dist.Normal(row.design @ jnp.append(others, effect), sd), obs=row.values)

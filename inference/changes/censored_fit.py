@@ -67,7 +67,7 @@ def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
 
     is_abundance = jnp.arange(len(flat)) < len(start["log_abundance"])
     first = flat, -jnp.inf, 0 * flat, jnp.inf, 0
-    best, value, direction, gain, _ = jax.lax.while_loop(lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first)
+    best, value, _, gain, _ = jax.lax.while_loop(lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first)
     return Climbed(unflatten(best), value + gain, gain <= tolerance)
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
-from inference.changes.censored_fit import SHAPES, Climbed, Errors, find_errors, fit_relabelled
+from inference.changes.censored_fit import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
 from inference.changes.permutations import p_value, screen
 from inference.engines.batching import map_chunks
 from models.censored import Gene
@@ -127,3 +128,24 @@ def misfit_p_values(full: Estimate) -> np.ndarray:
     strays = (weight * errors.residuals.mean(axis=0) ** 2).sum() / weight.sum() * real.sum() / max(real.sum() - lengths.any(axis=0).sum(), 1)
     response = (errors.exon_scores @ errors.covariance[:, size : 2 * size]).sum(axis=0)
     return 2 * ndtr(-np.abs(effects) / np.sqrt(strays * (response**2).sum(axis=0) + 1e-12))
+
+
+def estimate_paper(counts: np.ndarray, lengths: np.ndarray, total: np.ndarray, gc: np.ndarray, group: np.ndarray, bounds: Bounds) -> pd.DataFrame:
+    """The paper's own fit: log theta for each isoform, one effect for them all, and the terms of raw GC and GC^2.
+
+    `counts` and `gc` are (subject, exon), `lengths` (subject, exon, isoform), and `total` and `group` (subject,).
+    Standard errors are from the observed information. `attrs` has the log likelihood, and the effect's statistic.
+    """
+    isoforms, raw = lengths.shape[-1], np.stack([gc, gc**2], axis=-1)
+    middle, level = raw.mean(axis=(0, 1)), np.log(counts.sum() / (total @ lengths.sum(axis=(1, 2))))
+    whitening = np.linalg.inv(np.linalg.cholesky(np.cov(raw.reshape(-1, 2).T))).T
+    limits = {name: values[0] for name, values in bounds.of(counts, group[None]).items()}
+    fields = counts * 1.0, lengths * 1.0, np.log(total) + level, (raw - middle) @ whitening, group * 1.0
+    null, full = (estimate(Gene(*fields, np.full((isoforms, 1), free), **limits, shape=None), tolerance=1e-9) for free in (0.0, 1.0))
+    to_raw = np.eye(isoforms + 3)
+    to_raw[-2:, -2:], to_raw[:isoforms, -2:] = whitening, -middle @ whitening
+    values = to_raw @ np.concatenate([full.fitted.parameters[name] for name in ORDER]) + level * (np.arange(isoforms + 3) < isoforms)
+    names = [*(f"log_theta{index + 1}" for index in range(isoforms)), "group", "gc", "gc2"]
+    table = pd.DataFrame({"estimate": values, "standard_error": np.sqrt(np.diag(to_raw @ full.errors.covariance @ to_raw.T))}, names)
+    table.attrs = {"log_likelihood": full.errors.log_likelihood, "statistic": 2 * (full.errors.log_likelihood - null.errors.log_likelihood)}
+    return table

@@ -28,9 +28,9 @@ def _each(shared: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.stack([shared] * len(rows))
 
 
-def default_chains(rows: Rows, design: np.ndarray, noise: np.ndarray, learned: Learned, labels: xr.DataArray, seed: int) -> xr.DataTree:
+def default_chains(rows: Rows, design: np.ndarray, learned: Learned, labels: xr.DataArray, seed: int) -> xr.DataTree:
     model = partial(changes.hierarchy, prior=learned.variance_prior, weights=learned.weights[1:] / learned.weights[1:].sum())
-    data = changes.Observations(rows.values, rows.error, _each(noise, rows.values), _each(design, rows.values), rows.level)
+    data = changes.Observations(rows.values, rows.error, _each(design, rows.values), rows.level)
     return sample_rows(model, _regression_start(rows.values, design) | {"variance": rows.variance[:, 0]}, data, labels, DIMENSIONS, seed)
 
 

@@ -38,7 +38,10 @@ def prepare(measured: Measured | Usage, design: np.ndarray, values: np.ndarray |
 
 
 def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
-    """How many times the usual variance each library's residuals have."""
+    """How many times the usual variance each library's residuals have.
+
+    It only points out outliers. As weights, it would trust libraries that agree by chance, and so make false calls.
+    """
     chosen = np.flatnonzero(rows.level >= 0.3 * (len(rows.level) > NOISINESS_ROWS))
     chosen = chosen[evenly(len(chosen), min(NOISINESS_ROWS, max(4 * CELLS // design.shape[1] ** 2, 300)))]
     values, total, factor = rows.values[chosen], (rows.variance + rows.error)[chosen], np.ones(len(design))
@@ -55,14 +58,14 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
     return factor
 
 
-def contrast(rows: Rows, design: np.ndarray, noise: np.ndarray, added_variance: float = 0.0) -> Contrast:
+def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
     """`added_variance` is that of the normalisation."""
-    weights, size = 1 / ((rows.variance + rows.error) * noise), max(CELLS // design.shape[1] ** 2, 1)
+    weights, size = 1 / (rows.variance + rows.error), max(CELLS // design.shape[1] ** 2, 1)
     parts = []
     for at in range(0, len(weights), size):
         fitted = regress(rows.values[at : at + size], weights[at : at + size], design)
         parts.append([fitted.coefficients[:, -1], fitted.covariance[:, -1, -1] + added_variance, fitted.squares + 1e-6])
-    assumed = 1 / (weights * noise).mean(axis=1)
+    assumed = 1 / weights.mean(axis=1)
     degrees = np.full(len(weights), len(design) - design.shape[1])
     columns = *np.concatenate(parts, axis=1), degrees, assumed - rows.variance[:, 0], assumed, rows.level
     return Contrast(*(np.asarray(column, np.float32) for column in columns))

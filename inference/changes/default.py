@@ -32,11 +32,11 @@ def _least_q_value(rows: Contrast, prior: np.ndarray) -> float:
     return min(benjamini_hochberg(p_values).min() * len(score) / len(top), 1.0)
 
 
-def _judge(table: Table, design: np.ndarray, noise: np.ndarray, threshold: float, prior: np.ndarray | None) -> tuple[Judged, Learned | None, float]:
+def _judge(table: Table, design: np.ndarray, threshold: float, prior: np.ndarray | None) -> tuple[Judged, Learned | None, float]:
     fields = np.zeros((5, len(table.tested)))
     if table.rows is None:
         return Judged(table.tested, fields[0], Verdict(*fields[1:])), None, 1.0
-    rows = contrast(table.rows, design, noise, table.added_variance)
+    rows = contrast(table.rows, design, table.added_variance)
     prior = learn_variance_prior(rows) if prior is None else prior
     evidence = weigh_evidence(rows, prior)
     learned = Learned(prior, learn_shares(evidence.log_factor))
@@ -51,7 +51,7 @@ def analyse(
     """`threshold` is the log of the fold. Each table's variance prior is learned, unless it is among `priors`."""
     judged, learned, floors = {}, {}, {}
     for name, table in tables.by_name.items():
-        judged[name], learned[name], floors[name] = _judge(table, design, tables.noise, threshold, (priors or {}).get(name))
+        judged[name], learned[name], floors[name] = _judge(table, design, threshold, (priors or {}).get(name))
     verdicts, extra = {name: own.verdict for name, own in judged.items()}, {}
     if tables.gene is not None:
         measured = tables.by_name["transcripts"].measured

@@ -21,6 +21,8 @@ CHUNK = 1024
 PRIOR_ROWS = 4096
 MOST_VARIANCE = 30.0
 DEGREES = (2.0, 20.0)  # the bounds on the variance prior's
+# Noise that all rows share looks like many small changes. So the prior never favours change, however many rows do.
+LEAST_UNCHANGED = 0.5
 IMAGINED_UNCHANGED = 10.0  # rows, that weigh against any change at all
 
 
@@ -56,10 +58,10 @@ def _marginal(row: Contrast, prior: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(lambda prior: jax.nn.logsumexp(_joint(row, prior, jnp.array([100.0]))[1]))(prior)
 
 
-def _evidence(row: Contrast, prior: Array, scales: Array) -> Evidence:
-    nodes, joint = _joint(row, prior, jnp.append(0, scales))
+def _evidence(row: Contrast, prior: Array) -> Evidence:
+    nodes, joint = _joint(row, prior, jnp.append(0, SCALES))
     chance, marginal = jax.nn.softmax(joint[1:]), jax.nn.logsumexp(joint, axis=1)
-    means, variances = effect_posterior(row, nodes, scales[:, None])
+    means, variances = effect_posterior(row, nodes, SCALES[:, None])
     mean = (chance * means).sum(axis=1)
     return Evidence(marginal[1:] - marginal[0], mean, (chance * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
 
@@ -87,8 +89,8 @@ def learn_variance_prior(rows: Contrast) -> np.ndarray:
     return maximise(by_row, start, bounds, 2 * steps.T @ steps + np.diag([2, *[0.05] * len(KNOTS)]), tolerance=1e-3)
 
 
-def weigh_evidence(rows: Contrast, variance_prior: np.ndarray, scales: np.ndarray = SCALES) -> Evidence:
-    return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32), scales=scales.astype(np.float32))
+def weigh_evidence(rows: Contrast, variance_prior: np.ndarray) -> Evidence:
+    return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32))
 
 
 def draw_rows(rows: Contrast, seeds: np.ndarray, variance_prior: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,13 +99,18 @@ def draw_rows(rows: Contrast, seeds: np.ndarray, variance_prior: np.ndarray, sca
     return map_chunks(_draws, CHUNK, rows, seeds, **{name: values.astype(np.float32) for name, values in options.items()})
 
 
-def learn_shares(log_factors: np.ndarray, pessimism: float = IMAGINED_UNCHANGED) -> np.ndarray:
-    """The share of rows that do not change, then of those that change in each way (row, way), by EM."""
+def learn_shares(log_factors: np.ndarray, cautious: bool = True) -> np.ndarray:
+    """The share of rows that do not change, then of those that change in each way (row, way), by EM.
+
+    Calls need it `cautious`. A forecast of the truth does not.
+    """
     likelihood = softmax(np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)]), axis=1)
-    imagined = np.r_[pessimism + 0.5, np.full(log_factors.shape[1], 0.5 / log_factors.shape[1])]
+    imagined = np.full(likelihood.shape[1], 0.5 / log_factors.shape[1])
+    imagined[0] = IMAGINED_UNCHANGED
     weights = imagined / imagined.sum()
     for _ in range(60):
         counts = weights * ((1 / (likelihood @ weights.astype(likelihood.dtype))) @ likelihood) + imagined
+        counts[0] = max(counts[0], cautious * LEAST_UNCHANGED / (1 - LEAST_UNCHANGED) * counts[1:].sum())
         weights = counts / counts.sum()
     return weights
 

@@ -45,7 +45,7 @@ def _default(tables: Tables, design: Design, threshold: float, support: np.ndarr
         return found, None
     from inference.changes.chains import default_chains
 
-    chains = default_chains(chosen.of(tables), matrix, tables.noise, learned[chosen.table], chosen.labels, chosen.seed)
+    chains = default_chains(chosen.of(tables), matrix, learned[chosen.table], chosen.labels, chosen.seed)
     chains["posterior"]["effect"] = chains["posterior"]["effect"] / unit
     return found, chains
 

@@ -8,6 +8,7 @@ import pandas as pd
 from data.count_tables import CountTable
 from data.errors import InputError, first_few
 from inference.changes.components import principal_components
+from inference.changes.contrasts import noisiness
 from inference.changes.formula import Design
 from inference.changes.inputs import Inputs
 from inference.changes.tables import Table, Tables, make_tables
@@ -89,12 +90,12 @@ def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, d
     return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
 
 
-def library_table(counts: CountTable, tables: Tables, group: pd.Series) -> pd.DataFrame:
-    rows = tables.by_name.get("genes", next(iter(tables.by_name.values()))).rows
-    assert rows is not None
+def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group: pd.Series) -> pd.DataFrame:
+    rows = tables.coarsest_rows
+    noise = noisiness(rows, design)
     places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])
     columns = {"group": group.astype("str"), "fragments": counts.counts.sum(axis=0), "size_factor": np.exp(tables.log_size)}
-    columns |= {"noisiness": tables.noise, "outlier": tables.noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
+    columns |= {"noisiness": noise, "outlier": noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
     return pd.DataFrame(columns, group.index)
 
 
@@ -127,10 +128,9 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
     names = [name for name in tables.by_name if name != "usage" or not choices.model.startswith("censored")]
     results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
 
-    libraries, warnings = library_table(inputs.counts, tables, design.covariates[design.column]), []
+    libraries, warnings = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column]), []
     for sample, noise in libraries.noisiness[libraries.outlier].items():
-        treatment = "It counts for less" if choices.model == "default" else "Consider --exclude"
-        warnings.append(f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. {treatment}.")
+        warnings.append(f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: consider --exclude.")
     if chains is not None:
         chains = chains.map_over_datasets(lambda own: own.assign_coords(library=libraries.index.to_numpy(object)) if "library" in own.dims else own)
     kinds = {name: "number" if values.dtype != "category" else f"{values.nunique()} levels" for name, values in design.covariates.items()}

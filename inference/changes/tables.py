@@ -7,7 +7,7 @@ import pandas as pd
 
 from data.count_tables import CountTable
 from data.errors import InputError
-from inference.changes.contrasts import Rows, noisiness, prepare
+from inference.changes.contrasts import Rows, prepare
 from inference.changes.measurements import Measured, Usage, gene_index, is_testable, measure_genes, measure_rows
 from inference.changes.normalisation import log_sizes, merge_batches, quantile_normalise
 
@@ -24,7 +24,17 @@ class Tables(NamedTuple):
     by_name: dict[str, Table]  # some of transcripts, genes and usage
     gene: np.ndarray | None  # of each transcript
     log_size: np.ndarray  # (library,)
-    noise: np.ndarray  # (library,)
+
+    @property
+    def coarsest(self) -> str:
+        """The table of genes, if there is one."""
+        return "genes" if "genes" in self.by_name else "transcripts"
+
+    @property
+    def coarsest_rows(self) -> Rows:
+        rows = self.by_name[self.coarsest].rows
+        assert rows is not None
+        return rows
 
 
 def make_tables(
@@ -56,6 +66,4 @@ def make_tables(
         return Table(labels, measured, tested, prepare(kept, design, values), 0.0 if relative else added)
 
     tables = {name: table(*part) for name, part in parts.items()}
-    rows = tables.get("genes", tables[name]).rows
-    assert rows is not None
-    return Tables(tables, gene, log_size, noisiness(rows, design))
+    return Tables(tables, gene, log_size)

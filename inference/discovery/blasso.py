@@ -1,7 +1,7 @@
 """NSMAP as published: every path as a candidate, the generalised BLasso path, and likelihood ratio selection."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -91,7 +91,7 @@ trace_paths = batched(_trace, double=True)
 def select(path: Path, repeats: float) -> tuple[int, float]:
     """The number of isoforms at which one more no longer passes the test, and the least statistic on the way."""
     sizes, least = np.flatnonzero(np.isfinite(path.loss)), np.inf
-    for size, larger in zip(sizes, sizes[1:], strict=False):
+    for size, larger in pairwise(sizes):
         statistic = 2 * (path.loss[size] - path.loss[larger]) / repeats
         if chi2.sf(statistic, larger - size) > LEVEL:
             return size, least

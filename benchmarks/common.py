@@ -1,0 +1,58 @@
+"""What the benchmarks share. They read public data and an independent simulator from the folder `ISOPYRO_SHARED`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from inference.running.command import configure_process
+
+configure_process()
+
+import pandas as pd  # noqa: E402
+
+HERE = Path(__file__).parent
+SHARED = Path(os.environ.get("ISOPYRO_SHARED", HERE.parents[1] / "shared"))
+DATA = SHARED / "data"
+sys.path.append(str(SHARED / "yardstick"))
+score = import_module("score")
+
+
+def timed(*command: object) -> tuple[float, float]:
+    """A whole process's seconds, and its peak memory in GB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return round(time.perf_counter() - start, 1), round(usage.ru_maxrss / 1e6, 2)
+
+
+def peer(method: str, counts: pd.DataFrame, sheet: pd.DataFrame) -> pd.DataFrame:
+    """The q-values of a method of `peers.R`, by id."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("counts", "sheet", "out")]
+        counts.to_csv(paths[0], sep="\t")
+        sheet.to_csv(paths[1], sep="\t", index=False)
+        timed("Rscript", HERE / "peers.R", method, *paths)
+        return pd.read_csv(paths[2], sep="\t", index_col="id", dtype={"id": str})
+
+
+def truth(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "truth.tsv", sep="\t", index_col=0)
+
+
+def show(rows: dict) -> None:
+    print(pd.DataFrame(rows).T.to_string(float_format="{:.4g}".format), flush=True)
+
+
+def dispatch(*benchmarks: Callable[..., None]) -> None:
+    """Run the benchmark that the command line names, on the paths that follow."""
+    named = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    if len(sys.argv) < 2 or sys.argv[1] not in named:
+        sys.exit("\n".join(f"{name}: {benchmark.__doc__}" for name, benchmark in named.items()))
+    named[sys.argv[1]](*map(Path, sys.argv[2:]))

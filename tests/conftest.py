@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from inference.running.command import configure_process
+
+# numba checks no bounds unless asked to, and what it compiles that way must not reach the usual cache.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["NUMBA_CACHE_DIR"] = str(Path(os.environ.get("ISOPYRO_CACHE") or user_cache_path("isopyro"), "checked"))
+configure_process()
+
+import pandas as pd  # noqa: E402
+import pytest  # noqa: E402
+
+from data.example import EXAMPLE  # noqa: E402
+from inference.fit import fit  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data and the authors' reference values, which are not part of the project."""
+    folder = Path(os.environ.get("ISOPYRO_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "reference").is_dir():
+        pytest.skip("needs the public data and reference values in ISOPYRO_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def example_folder(tmp_path_factory):
+    fit(example=True, out=(out := tmp_path_factory.mktemp("example")))
+    return out
+
+
+@pytest.fixture(scope="session")
+def example(example_folder):
+    from inference.fit import load
+
+    return load(example_folder).load()
+
+
+@pytest.fixture(scope="session")
+def truth():
+    return pd.read_csv(EXAMPLE / "truth.tsv", sep="\t", index_col=0)
+
+
+@pytest.fixture
+def double():
+    import jax
+
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,112 @@
+import gzip
+import io
+from contextlib import suppress
+
+import numpy as np
+import pysam
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from data.alignments import bgzf
+from data.alignments.chains import no_chains
+from data.alignments.evidence import gather_evidence, load_fragments
+from data.alignments.records import parse_reads
+from data.annotation import read_annotation
+from data.errors import InputError
+from data.example import EXAMPLE
+from data.loci import make_loci
+from data.placement import load_regional, place
+from tests.helpers import CASES, bases_of, pair, write_bam, write_gtf
+
+RAW = (CASES / "base/control_1.bam").read_bytes()
+RECORDS = gzip.decompress(RAW)
+
+
+def reads_of(stretches):
+    return np.concatenate([reads for reads, _, _ in parse_reads(iter(stretches), 2, no_chains())])
+
+
+def test_fragments_are_those_that_htslib_reads(tmp_path):
+    rows = load_fragments(gather_evidence([EXAMPLE / "control1.bam"], tmp_path, threads=3))
+    with pysam.AlignmentFile(EXAMPLE / "control1.bam") as file:
+        expected = sorted((read.reference_start, read.reference_start + read.template_length) for read in file if not read.is_reverse)
+    assert sorted(zip(rows.start, rows.end, strict=True)) == expected
+
+
+@settings(deadline=None, derandomize=True, max_examples=25)
+@given(st.lists(st.integers(1, len(RECORDS) - 1), max_size=20))
+def test_records_may_be_split_anywhere(cuts):
+    whole = np.frombuffer(RECORDS, np.uint8).copy()
+    found, expected = reads_of(np.split(whole, sorted(cuts))), reads_of([whole])
+    assert (found == expected).all()
+
+
+@settings(deadline=None, derandomize=True, max_examples=150)
+@given(st.integers(0, len(RAW) - 1), st.integers(1, 255), st.booleans())
+def test_damaged_bytes_give_a_message_or_the_same_content(at, change, cut):
+    damaged = bytearray(RAW[: at + 1] if cut else RAW)
+    damaged[at] ^= change
+    with suppress(InputError):
+        assert b"".join(map(bytes, bgzf.inflate(io.BytesIO(damaged), 1))) == RECORDS
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 255)), min_size=1, max_size=4))
+def test_damaged_records_are_never_read_out_of_bounds(changes):
+    damaged = np.frombuffer(RECORDS, np.uint8).copy()
+    for at, value in changes:
+        damaged[at] = value
+    with suppress(InputError):
+        reads = reads_of([damaged])
+        assert (reads["start"] <= reads["end"]).all() and (reads["contig"] < 2).all()
+
+
+def test_a_file_cut_between_blocks_is_truncated(tmp_path):
+    (tmp_path / "cut.bam").write_bytes(RAW[: -len(bgzf.END_MARKER)])
+    with pytest.raises(InputError, match="truncated"):
+        gather_evidence([tmp_path / "cut.bam"], tmp_path / "store")
+
+
+def test_a_long_cigar_beyond_512_megabases(tmp_path):
+    line = f"r\t0\tchr1\t900000001\t60\t{'2M1D' * 40_000}5M100N5M\t*\t0\t0\t*\t*"
+    rows = load_fragments(gather_evidence([write_bam(tmp_path / "a.bam", [line], 1_000_000_000)], tmp_path))
+    assert (rows.end[0], *rows.links[rows.left_chain[0], 1:]) == (900_120_110, 900_120_005, 900_120_105)
+
+
+def test_a_cram_needs_its_reference(tmp_path):
+    reference, cram = tmp_path / "genome.fa", tmp_path / "a.cram"
+    reference.write_bytes((CASES / "base/genome.fa").read_bytes())
+    pysam.view("-C", "-T", str(reference), "-o", str(cram), str(CASES / "base/control_1.bam"), catch_stdout=False)
+    moved = reference.rename(tmp_path / "moved.fa")
+    with pytest.raises(InputError, match="--genome"):
+        gather_evidence([cram], tmp_path)
+    assert gather_evidence([cram], tmp_path, moved).unique == gather_evidence([CASES / "base/control_1.bam"], tmp_path).unique
+
+
+def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
+    """Many loci with the same layout, so that no cached path can pass for another."""
+    rng, isoforms, lines, expected = np.random.default_rng(0), {}, [], {}
+    for gene in range(30):
+        exons = 3000 * gene + np.array([(0, 200), (300, 340), (500, 620), (800, 1000)])
+        own = [exons, exons[[0, 2, 3]], exons[[0, 1, 3]]]
+        isoforms |= {f"G{gene}.{at}": ("+", each) for at, each in enumerate(own)}
+        for at in range(40):
+            bases, start = bases_of(own[at % 3]), rng.integers(250)
+            lines += pair(f"{gene}:{at}", bases, start, 180)
+            reads = bases[start + 3 : start + 57], bases[start + 123 : start + 177]
+            holds = [all(np.array_equal(whole[(whole >= read[0]) & (whole <= read[-1])], read) for read in reads) for whole in map(bases_of, own)]
+            expected[bases[start], bases[start + 179] + 1] = expected.get((bases[start], bases[start + 179] + 1), []) + [set(3 * gene + np.flatnonzero(holds))]
+    loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", isoforms)), np.arange(90), stranded=True)
+    placed = place(load_regional(gather_evidence([write_bam(tmp_path / "a.bam", lines)], tmp_path), np.array([0]), loci.start, loci.end), loci, -1)
+    assert len(placed.fragments) == placed.window_counts.sum() == 1200
+    for locus, fragment in zip(np.repeat(np.arange(30), 40), placed.fragments, strict=True):
+        rows = loci.transcript[loci.first_isoform[locus] + placed.options["isoform"][fragment["first_option"] : fragment["last_option"]]]
+        assert set(rows[rows >= 0]) in expected[fragment["start"], fragment["end"]]
+
+
+def test_an_overhang_is_not_counted_in_the_intron(tmp_path):
+    loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", {"A.1": ("+", [(100, 500), (900, 1200)])})), np.arange(1), stranded=True)
+    bam = write_bam(tmp_path / "a.bam", pair("r", np.arange(100, 600), 202, 200))
+    placed = place(load_regional(gather_evidence([bam], tmp_path), np.array([0]), loci.start, loci.end), loci, -1)
+    assert placed.window_counts[loci.window[0]] == 1
