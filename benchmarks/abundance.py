@@ -71,7 +71,22 @@ def parts(sim: Path) -> None:
 def less(sim: Path) -> None:
     """SIM: without --genome; one sample alone; and from featureCounts' exon table."""
     sheet, table = _sheet(sim), sim / "exons.txt"
-    timed("featureCounts", "-p", "--countReadPairs", "-s", 2, "-f", "-O", "-T", 2, "-a", sim / "annotation.gtf", "-o", table, *sheet.bam)
+    timed(
+        "featureCounts",
+        "-p",
+        "--countReadPairs",
+        "-s",
+        2,
+        "-f",
+        "-O",
+        "-T",
+        2,
+        "-a",
+        sim / "annotation.gtf",
+        "-o",
+        table,
+        *sheet.bam,
+    )
     pd.read_csv(sim / "peers/salmon.tsv", sep="\t", index_col=0).iloc[:, :1].to_csv(sim / "alone.tsv", sep="\t")
     paths = {
         "no genome": _fit(sim, "plain", genome=None) / "tpm.tsv",
@@ -97,8 +112,14 @@ def details(sim: Path) -> None:
     bounds, ours = {}, score.intervals(sim, true, out / "shares.tsv")
     for folder in sim.glob("peers/salmon-bias/*/"):
         quant = pd.read_csv(folder / "quant.sf", sep="\t", index_col=0)
-        draws = np.frombuffer(gzip.decompress((folder / "aux_info/bootstrap/bootstraps.gz").read_bytes())).reshape(-1, len(quant))
-        bounds[folder.name] = score.shares(pd.DataFrame((draws / quant.EffectiveLength.to_numpy()).T, quant.index), true.gene_id).quantile([0.05, 0.5, 0.95], axis=1).T
+        draws = np.frombuffer(gzip.decompress((folder / "aux_info/bootstrap/bootstraps.gz").read_bytes())).reshape(
+            -1, len(quant)
+        )
+        bounds[folder.name] = (
+            score.shares(pd.DataFrame((draws / quant.EffectiveLength.to_numpy()).T, quant.index), true.gene_id)
+            .quantile([0.05, 0.5, 0.95], axis=1)
+            .T
+        )
     low, middle, high = (column for _, column in pd.concat(bounds, names=["sample", "transcript_id"]).items())
     for factor in np.arange(1, 6, 0.1):
         widened = pd.DataFrame({"lower": middle - factor * (middle - low), "upper": middle + factor * (high - middle)})
@@ -114,7 +135,10 @@ def lone_switch(sim: Path) -> None:
     for pool in (True, False):
         path = _fit(sim, "lone", samples=sheet, pool=pool, draws=0) / "tpm.tsv"
         pd.read_csv(path, sep="\t", index_col=0).iloc[:, -1:].to_csv(sim / "lone.tsv", sep="\t")
-        rows |= {f"pool={pool}, {name}": score.abundance(sim, true, own) for name, own in [("all", path), ("the one", sim / "lone.tsv")]}
+        rows |= {
+            f"pool={pool}, {name}": score.abundance(sim, true, own)
+            for name, own in [("all", path), ("the one", sim / "lone.tsv")]
+        }
     show(rows)
 
 
@@ -126,13 +150,17 @@ def spikeins() -> None:
         for name in ("annotation", "annotation_overannotated"):
             tpm = fit(folder / "samples.tsv", folder / f"{name}.gtf", folder / "genome.fa").pooled.tpm.to_pandas().T
             tpm.to_csv(path := Path(scratch, "tpm.tsv"), sep="\t")
-            rows[name] = score.spikeins(folder, true, path) | {"decoys": tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6}
+            rows[name] = score.spikeins(folder, true, path) | {
+                "decoys": tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6
+            }
         shutil.copy(folder / "genome.fa", scratch)
         script = f"""cd {scratch}; gffread -w tx.fa -g genome.fa {folder}/annotation_overannotated.gtf; salmon --no-version-check index -t tx.fa -i index --keepDuplicates
         for name in mix1_1 mix2_1 mix3_1; do samtools collate -O {folder}/$name.bam x | samtools fastq -1 1.fq -2 2.fq -s /dev/null -0 /dev/null
         salmon --no-version-check quant -i index -l ISR -1 1.fq -2 2.fq -p 1 -o $name; done"""
         subprocess.run(script, shell=True, check=True, capture_output=True)
-        tpm = pd.concat([pd.read_csv(path, sep="\t", index_col=0).TPM for path in Path(scratch).glob("*/quant.sf")], axis=1)
+        tpm = pd.concat(
+            [pd.read_csv(path, sep="\t", index_col=0).TPM for path in Path(scratch).glob("*/quant.sf")], axis=1
+        )
         rows["Salmon, overannotated, 3 samples"] = {"decoys": tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6}
     show(rows)
     long_reads(DATA / "sirv_nanopore")
@@ -143,10 +171,28 @@ def long_reads(folder: Path) -> None:
     true, bam = truth(folder), _sheet(folder).bam[0]
     with tempfile.NamedTemporaryFile(suffix=".gtf") as gtf:
         timed("stringtie", "-L", "-e", "-G", folder / "annotation.gtf", "-o", gtf.name, bam)
-        theirs = pd.Series(Path(gtf.name).read_text().splitlines()).str.extract(r'transcript_id "([^"]+)".*TPM "([^"]+)"').dropna().set_index(0)[1].astype(float)
-    found = {"isopyro": fit(folder / "samples.tsv", folder / "annotation.gtf").pooled.tpm[0].to_pandas(), "StringTie": theirs}
+        theirs = (
+            pd.Series(Path(gtf.name).read_text().splitlines())
+            .str.extract(r'transcript_id "([^"]+)".*TPM "([^"]+)"')
+            .dropna()
+            .set_index(0)[1]
+            .astype(float)
+        )
+    found = {
+        "isopyro": fit(folder / "samples.tsv", folder / "annotation.gtf").pooled.tpm[0].to_pandas(),
+        "StringTie": theirs,
+    }
     several = true.gene_id.duplicated(keep=False).groupby(true.gene_id).any()
-    show({name: {"share_error": score.misplaced(own.reindex(true.index).fillna(0), true.iloc[:, -1], true.gene_id)[several].mean()} for name, own in found.items()})
+    show(
+        {
+            name: {
+                "share_error": score.misplaced(own.reindex(true.index).fillna(0), true.iloc[:, -1], true.gene_id)[
+                    several
+                ].mean()
+            }
+            for name, own in found.items()
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,13 @@ def paralogues(out: Path) -> None:
             for mate, read in enumerate([fragment[::-1].translate(COMPLEMENT), fragment]):
                 reads[mate] += f">{name}:{at}\n{read[:100]}\n"
     out.mkdir()
-    files = {"genome.fa": f">1\n{genome}\n", "a.gtf": gtf, "1.fa": reads[0], "2.fa": reads[1], "tx.fa": "".join(f">{name}\n{bases}\n" for name, bases in genes.items())}
+    files = {
+        "genome.fa": f">1\n{genome}\n",
+        "a.gtf": gtf,
+        "1.fa": reads[0],
+        "2.fa": reads[1],
+        "tx.fa": "".join(f">{name}\n{bases}\n" for name, bases in genes.items()),
+    }
     for name, text in files.items():
         (out / name).write_text(text)
     script = """hisat2-build genome.fa h; hisat2 -f -x h -1 1.fa -2 2.fa --max-intronlen 1000 | samtools view -b -o s.bam
@@ -42,7 +48,11 @@ def paralogues(out: Path) -> None:
     subprocess.run(script, shell=True, check=True, cwd=out, capture_output=True)
     found = {"Salmon": pd.read_csv(out / "salmon/quant.sf", sep="\t", index_col=0).NumReads}
     for name, bam in [("isopyro", "s.bam"), ("unique reads alone", "unique.bam")]:
-        found[name] = fit(pd.DataFrame({"sample": ["s"], "bam": [out / bam]}), out / "a.gtf", draws=0).unpooled.counts[0].to_pandas()
+        found[name] = (
+            fit(pd.DataFrame({"sample": ["s"], "bam": [out / bam]}), out / "a.gtf", draws=0)
+            .unpooled.counts[0]
+            .to_pandas()
+        )
     errors = {name: np.log2((own + 5) / (true + 5)) for name, own in found.items()}
     show({name: {"mean |log2 error|": (own - own.median()).abs().mean()} for name, own in errors.items()})
 
@@ -55,14 +65,20 @@ def long(gtf: Path, out: Path) -> None:
     share /= share.groupby(rows.gene_id).transform("sum")
     header, lines = pysam.AlignmentHeader.from_references(annotation.contigs, [1 << 28] * len(annotation.contigs)), []
     for row, own in rows.iterrows():
-        exons = np.c_[annotation.exon_start, annotation.exon_end][annotation.first_exon[row] : annotation.first_exon[row + 1]] % (1 << 32)
+        exons = np.c_[annotation.exon_start, annotation.exon_end][
+            annotation.first_exon[row] : annotation.first_exon[row + 1]
+        ] % (1 << 32)
         for _ in range(rng.poisson(200 * share[row])):
             wobbled = exons + (rng.normal(0, 5, exons.shape) * (rng.random(exons.shape) < 0.15)).astype(int)
             bases = np.unique(np.concatenate([np.arange(*exon) for exon in wobbled]))[:: -own.strand]
             if len(bases := np.sort(bases[rng.poisson(8) :][: int(200 + rng.exponential(1800))])) >= 100:
                 runs = np.split(bases, np.flatnonzero(np.diff(bases) > 1) + 1)
-                cigar = "".join(f"{run[0] - runs[at - 1][-1] - 1}N" * (at > 0) + f"{len(run)}M" for at, run in enumerate(runs))
-                lines.append(f"r{len(lines)}\t{16 * (own.strand < 0)}\t{annotation.contigs[own.start >> 32]}\t{bases[0] + 1}\t60\t{cigar}\t*\t0\t0\t*\t*\tts:A:+")
+                cigar = "".join(
+                    f"{run[0] - runs[at - 1][-1] - 1}N" * (at > 0) + f"{len(run)}M" for at, run in enumerate(runs)
+                )
+                lines.append(
+                    f"r{len(lines)}\t{16 * (own.strand < 0)}\t{annotation.contigs[own.start >> 32]}\t{bases[0] + 1}\t60\t{cigar}\t*\t0\t0\t*\t*\tts:A:+"
+                )
     out.mkdir()
     with pysam.AlignmentFile(str(out / "unsorted.bam"), "wb", header=header) as file:
         for line in lines:

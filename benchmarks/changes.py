@@ -20,7 +20,11 @@ def _read(path: Path) -> pd.DataFrame:
 def _calls(qvalue: pd.Series, changed: pd.Series) -> dict:
     ranked = changed[qvalue.dropna().sort_values(kind="stable").index]
     called = changed[qvalue.index[qvalue < 0.05]]
-    return {"true": called.sum(), "false": (~called).sum(), "true at a real 5%": ranked.cumsum()[ranked.expanding().mean() >= 0.95].max()}
+    return {
+        "true": called.sum(),
+        "false": (~called).sum(),
+        "true at a real 5%": ranked.cumsum()[ranked.expanding().mean() >= 0.95].max(),
+    }
 
 
 def _changed(sim: Path, fold: float) -> dict[str, pd.Series]:
@@ -28,7 +32,10 @@ def _changed(sim: Path, fold: float) -> dict[str, pd.Series]:
     means = true[["mean_control", "mean_treated"]]
     shares = score.shares(means, true.gene_id)
     levels = {"transcripts": means, "genes": means.groupby(true.gene_id).sum(), "usage": shares / (1 - shares + 1e-9)}
-    return {name: np.log((own.mean_treated + 1e-12) / (own.mean_control + 1e-12)).abs() > np.log(fold) + 1e-3 for name, own in levels.items()}
+    return {
+        name: np.log((own.mean_treated + 1e-12) / (own.mean_control + 1e-12)).abs() > np.log(fold) + 1e-3
+        for name, own in levels.items()
+    }
 
 
 def simulated(*sims: Path) -> None:
@@ -37,9 +44,14 @@ def simulated(*sims: Path) -> None:
     for sim in sims:
         for fold in (1, 2):
             result = compare(sim / "isopyro/default", fold=fold)
-            rows |= {(name, fold, sim.name): _calls(result.tables[name].qvalue, changed) for name, changed in _changed(sim, fold).items()}
+            rows |= {
+                (name, fold, sim.name): _calls(result.tables[name].qvalue, changed)
+                for name, changed in _changed(sim, fold).items()
+            }
         counts = _read(sim / "isopyro/default/counts.tsv").assign(gene_id=truth(sim).gene_id)
-        rows["from counts", 1, sim.name] = _calls(compare(counts=counts, samples=sim / "samples.tsv").transcripts.qvalue, _changed(sim, 1)["transcripts"])
+        rows["from counts", 1, sim.name] = _calls(
+            compare(counts=counts, samples=sim / "samples.tsv").transcripts.qvalue, _changed(sim, 1)["transcripts"]
+        )
         if (path := sim / "peers/edger.tsv").exists():
             rows["Salmon and edgeR", 1, sim.name] = _calls(_read(path).qvalue, _changed(sim, 1)["transcripts"])
     show(dict(sorted(rows.items())))
@@ -48,7 +60,9 @@ def simulated(*sims: Path) -> None:
 def usage(sim: Path) -> None:
     """SIM: genes whose usage switches, beside diffSpliceDGE and DRIMSeq on Salmon's counts."""
     gene, sheet = truth(sim).gene_id, pd.read_csv(sim / "samples.tsv", sep="\t")
-    counts = pd.DataFrame({name: _read(sim / "peers/salmon" / name / "quant.sf").NumReads for name in sheet["sample"]}).assign(gene_id=gene)
+    counts = pd.DataFrame(
+        {name: _read(sim / "peers/salmon" / name / "quant.sf").NumReads for name in sheet["sample"]}
+    ).assign(gene_id=gene)
     found = {method: peer(method, counts, sheet).qvalue for method in ("diffsplice", "drimseq")}
     found["isopyro"] = compare(sim / "isopyro/default").usage.groupby("gene_id").gene_qvalue.min()
     show({name: _calls(qvalue, _changed(sim, 1)["usage"].groupby(gene).any()) for name, qvalue in found.items()})
@@ -57,54 +71,104 @@ def usage(sim: Path) -> None:
 def exported(sim: Path) -> None:
     """A --null SIM: edgeR's false calls on our counts and on Salmon's."""
     gene, sheet = truth(sim).gene_id, pd.read_csv(sim / "samples.tsv", sep="\t")
-    salmon = pd.DataFrame({name: _read(sim / "peers/salmon-bias" / name / "quant.sf").NumReads for name in sheet["sample"]})
-    found = {"our genes": peer("edger", _read(sim / "isopyro/default/gene_counts.tsv"), sheet), "Salmon's genes": peer("edger", salmon.groupby(gene).sum(), sheet)}
-    found["our folders"] = peer("folders", salmon, sheet.assign(folder=[sim / "isopyro/default/salmon" / name for name in sheet["sample"]]))
-    show({name: {"calls": (own.qvalue < 0.05).sum()} for name, own in (found | {"Salmon's folders": _read(sim / "peers/edger.tsv")}).items()})
+    salmon = pd.DataFrame(
+        {name: _read(sim / "peers/salmon-bias" / name / "quant.sf").NumReads for name in sheet["sample"]}
+    )
+    found = {
+        "our genes": peer("edger", _read(sim / "isopyro/default/gene_counts.tsv"), sheet),
+        "Salmon's genes": peer("edger", salmon.groupby(gene).sum(), sheet),
+    }
+    found["our folders"] = peer(
+        "folders", salmon, sheet.assign(folder=[sim / "isopyro/default/salmon" / name for name in sheet["sample"]])
+    )
+    show(
+        {
+            name: {"calls": (own.qvalue < 0.05).sum()}
+            for name, own in (found | {"Salmon's folders": _read(sim / "peers/edger.tsv")}).items()
+        }
+    )
 
 
 def _mocks(sheet: pd.DataFrame, size: int) -> list[pd.DataFrame]:
     groups = [own for _, own in sheet.groupby("condition")][::-1]
-    return [groups[run % len(groups)].sample(2 * size, random_state=100 + run).assign(condition=["a", "b"] * size) for run in range(MOCKS)]
+    return [
+        groups[run % len(groups)].sample(2 * size, random_state=100 + run).assign(condition=["a", "b"] * size)
+        for run in range(MOCKS)
+    ]
 
 
 def yeast() -> None:
     """Mock and real groups of yeast replicates, beside edgeR."""
-    counts, sheet, rows = _read(DATA / "counts_yeast48/counts.tsv.gz"), pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t"), {}
+    counts, sheet, rows = (
+        _read(DATA / "counts_yeast48/counts.tsv.gz"),
+        pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t"),
+        {},
+    )
     good = sheet[sheet.flagged_bad == 0]
     for size in (3, 6, 12):
         real = [good.groupby("condition").sample(size, random_state=100 + run) for run in range(4)]
         for kind, runs in [("mock", _mocks(good, size)), ("mock, with bad", _mocks(sheet, size)), ("real", real)]:
             theirs = peer("edger", counts, pd.concat([own.assign(run=run) for run, own in enumerate(runs)]))
             found = {"edgeR": (theirs.qvalue < 0.05).groupby(theirs.run).sum()}
-            found["isopyro"] = pd.Series([(compare(counts=counts, samples=own).genes.qvalue < 0.05).sum() for own in runs])
-            rows |= {(kind, size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()} for name, own in found.items()}
+            found["isopyro"] = pd.Series(
+                [(compare(counts=counts, samples=own).genes.qvalue < 0.05).sum() for own in runs]
+            )
+            rows |= {
+                (kind, size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()}
+                for name, own in found.items()
+            }
     show(rows)
 
 
 def geuvadis() -> None:
     """Usage in mock groups of people, beside diffSpliceDGE."""
-    counts, sheet, rows = _read(DATA / "transcripts_geuvadis/counts.tsv.gz"), pd.read_csv(DATA / "transcripts_geuvadis/samples.tsv", sep="\t"), {}
+    counts, sheet, rows = (
+        _read(DATA / "transcripts_geuvadis/counts.tsv.gz"),
+        pd.read_csv(DATA / "transcripts_geuvadis/samples.tsv", sep="\t"),
+        {},
+    )
     for size in (3, 6, 12):
         runs = _mocks(sheet, size)
         theirs = peer("diffsplice", counts, pd.concat([own.assign(run=run) for run, own in enumerate(runs)]))
         found = {"diffSpliceDGE": (theirs.qvalue < 0.05).groupby(theirs.run).sum()}
-        found["isopyro"] = pd.Series([compare(counts=counts, samples=own).usage.query("gene_qvalue < 0.05").gene_id.nunique() for own in runs])
-        rows |= {(size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()} for name, own in found.items()}
+        found["isopyro"] = pd.Series(
+            [compare(counts=counts, samples=own).usage.query("gene_qvalue < 0.05").gene_id.nunique() for own in runs]
+        )
+        rows |= {
+            (size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()} for name, own in found.items()
+        }
     show(rows)
 
 
 def taqman() -> None:
     """SEQC's A against B: the AUC for genes whose qPCR ratio is over 4, against those under 1.15."""
     folder = DATA / "seqc_taqman"
-    counts, sheet, pcr = _read(folder / "counts.tsv.gz"), pd.read_csv(folder / "samples.tsv", sep="\t"), _read(folder / "taqman.tsv.gz")
+    counts, sheet, pcr = (
+        _read(folder / "counts.tsv.gz"),
+        pd.read_csv(folder / "samples.tsv", sep="\t"),
+        _read(folder / "taqman.tsv.gz"),
+    )
     counts, sheet = counts[counts.index.notna()].filter(regex="^[AB]_"), sheet[sheet.condition.isin(["A", "B"])]
-    ratio = np.log2(pcr.filter(regex=r"^A\d_value").mean(axis=1) / pcr.filter(regex=r"^B\d_value").mean(axis=1)).groupby(level=0).mean().abs()
+    ratio = (
+        np.log2(pcr.filter(regex=r"^A\d_value").mean(axis=1) / pcr.filter(regex=r"^B\d_value").mean(axis=1))
+        .groupby(level=0)
+        .mean()
+        .abs()
+    )
     ranks = {method: -peer(method, counts, sheet).pvalue for method in ("edger", "deseq2")}
     ours = compare(counts=counts, samples=sheet).genes
     ranks["isopyro"] = -pd.Series(np.arange(len(ours)), ours.index)
     groups = [ratio.index[kept].intersection(counts.index) for kept in (ratio > 2, ratio < 0.2)]
-    show({name: {"AUC": mannwhitneyu(*(own.reindex(ids).fillna(-np.inf) for ids in groups)).statistic / len(groups[0]) / len(groups[1])} for name, own in ranks.items()})
+    show(
+        {
+            name: {
+                "AUC": mannwhitneyu(*(own.reindex(ids).fillna(-np.inf) for ids in groups)).statistic
+                / len(groups[0])
+                / len(groups[1])
+            }
+            for name, own in ranks.items()
+        }
+    )
 
 
 def contaminated() -> None:
@@ -112,11 +176,22 @@ def contaminated() -> None:
     rng, true, errors = np.random.default_rng(0), np.array([-74, 0.1, 199.29, -183.30]), {}
     for _ in range(200):
         group, total = np.repeat([0, 1], 100), rng.normal(4.5e9, 1e9, 200).clip(1e8)
-        lengths, gc = rng.poisson([5, 394, 86, 3, 322, 219, 581], (200, 7)).clip(1), rng.uniform(0.4746, 0.6286, (200, 7))
-        counts = rng.poisson(total[:, None] * lengths * np.exp(true[0] + true[1] * group[:, None] + true[2] * gc + true[3] * gc**2))
-        counts = (counts + (counts > 5000) * rng.poisson(250, counts.shape) - (counts < 15) * rng.poisson(4, counts.shape)).clip(0)
+        lengths, gc = (
+            rng.poisson([5, 394, 86, 3, 322, 219, 581], (200, 7)).clip(1),
+            rng.uniform(0.4746, 0.6286, (200, 7)),
+        )
+        counts = rng.poisson(
+            total[:, None] * lengths * np.exp(true[0] + true[1] * group[:, None] + true[2] * gc + true[3] * gc**2)
+        )
+        counts = (
+            counts + (counts > 5000) * rng.poisson(250, counts.shape) - (counts < 15) * rng.poisson(4, counts.shape)
+        ).clip(0)
         for name, bounds in {"exact": (15, 5000), "more": (18, 4400), "few": (8, 5670), "none": (0, np.inf)}.items():
-            errors.setdefault(name, []).append((estimate_paper(counts, lengths[..., None], total, gc, group, Bounds(*bounds, False)).estimate - true).abs())
+            errors.setdefault(name, []).append(
+                (
+                    estimate_paper(counts, lengths[..., None], total, gc, group, Bounds(*bounds, False)).estimate - true
+                ).abs()
+            )
     show({name: pd.DataFrame(own).median() for name, own in errors.items()})
 
 

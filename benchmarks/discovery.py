@@ -13,7 +13,14 @@ from inference.fit import fit
 
 
 def _discover(folder: Path, out: Path, annotation: Path | None, **options: Any) -> Path:
-    discover(folder / "samples.tsv", annotation, **{"genome": folder / "genome.fa"} | options, out=out, evidence=out.parent / "evidence", report=False)
+    discover(
+        folder / "samples.tsv",
+        annotation,
+        **{"genome": folder / "genome.fa"} | options,
+        out=out,
+        evidence=out.parent / "evidence",
+        report=False,
+    )
     return out / "annotation.gtf"
 
 
@@ -28,12 +35,21 @@ def _stringtie(folder: Path, out: Path, annotation: Path | None) -> Path:
 def hidden(sim: Path) -> None:
     """SIM: F1 of the hidden isoforms, with and without --genome; and fit's error before and after."""
     true, known = truth(sim), sim / "annotation.gtf"
-    paths = {"isopyro": _discover(sim, sim / "found", known), "no genome": _discover(sim, sim / "plain", known, genome=None)}
+    paths = {
+        "isopyro": _discover(sim, sim / "found", known),
+        "no genome": _discover(sim, sim / "plain", known, genome=None),
+    }
     show({name: score.discovery(sim, true, path) for name, path in paths.items()})
     complete, found, rows = score.intron_chains(sim / "complete.gtf"), score.intron_chains(paths["isopyro"]), {}
-    names = found[found.index.str.startswith("ISOPYRO")].map(dict(zip(complete, complete.index, strict=True)).get).dropna()
+    names = (
+        found[found.index.str.startswith("ISOPYRO")].map(dict(zip(complete, complete.index, strict=True)).get).dropna()
+    )
     for name, annotation in [("fit", known), ("discover, then fit", paths["isopyro"])]:
-        tpm = fit(sim / "samples.tsv", annotation, sim / "genome.fa", draws=0, evidence=sim / "evidence").pooled.tpm.to_pandas().T
+        tpm = (
+            fit(sim / "samples.tsv", annotation, sim / "genome.fa", draws=0, evidence=sim / "evidence")
+            .pooled.tpm.to_pandas()
+            .T
+        )
         tpm.rename(names).groupby(level=0).sum().to_csv(sim / "tpm.tsv", sep="\t")
         rows[name] = score.abundance(sim, true, sim / "tpm.tsv")
     show(rows)
@@ -41,7 +57,9 @@ def hidden(sim: Path) -> None:
 
 def complete(sim: Path) -> None:
     """SIM: new isoforms per 100 expressed genes, when the annotation is complete."""
-    isoforms = discover(sim / "samples.tsv", sim / "complete.gtf", sim / "genome.fa", evidence=sim / "evidence").isoforms
+    isoforms = discover(
+        sim / "samples.tsv", sim / "complete.gtf", sim / "genome.fa", evidence=sim / "evidence"
+    ).isoforms
     expressed = (score.per_sample(truth(sim), "count").mean(axis=1).groupby(truth(sim).gene_id).sum() >= 1).sum()
     print(f"{100 * (isoforms.status == 'new').sum() / expressed:.2f} per 100 of {expressed} genes")
 
@@ -77,7 +95,11 @@ def paper(sim: Path) -> None:
         isoforms, found = pd.read_csv(gtf.with_name("isoforms.tsv"), sep="\t", index_col=0), score.intron_chains(gtf)
         by_chain = isoforms.fragments[found.index].groupby(found.map(str)).sum()
         ratio = wanted.map(str).map(by_chain).fillna(0) / counts.sum(axis=1)[wanted.index]
-        rows[method, power] = {"isoforms": len(wanted), "found": (ratio > 0).mean(), "within 5%": (np.abs(ratio - 1) <= 0.05).mean()} | score.discovery(sim, true, gtf)
+        rows[method, power] = {
+            "isoforms": len(wanted),
+            "found": (ratio > 0).mean(),
+            "within 5%": (np.abs(ratio - 1) <= 0.05).mean(),
+        } | score.discovery(sim, true, gtf)
     show(rows)
 
 

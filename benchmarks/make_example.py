@@ -33,10 +33,15 @@ def invent(rng: np.random.Generator) -> tuple[str, pd.DataFrame]:
         position, strand = exons[-1, 1] + 800, rng.choice(["+", "-"])
         for number, own in enumerate(isoforms(gene, exons, rng)):
             rows += [(gene, f"TX{gene + 1:02}.{number + 1}", strand, start, end) for start, end in own]
-    table, bases = pd.DataFrame(rows, columns=["gene", "transcript", "strand", "start", "end"]), rng.choice(list("ACGT"), position)
+    table, bases = (
+        pd.DataFrame(rows, columns=["gene", "transcript", "strand", "start", "end"]),
+        rng.choice(list("ACGT"), position),
+    )
     for _, own in table.groupby("transcript"):
         for donor, acceptor in zip(own.end[:-1], own.start[1:], strict=True):
-            bases[[donor, donor + 1, acceptor - 2, acceptor - 1]] = list("GTAG" if own.strand.iloc[0] == "+" else "CTAC")
+            bases[[donor, donor + 1, acceptor - 2, acceptor - 1]] = list(
+                "GTAG" if own.strand.iloc[0] == "+" else "CTAC"
+            )
     return "".join(bases), table
 
 
@@ -67,13 +72,17 @@ def main() -> None:
             proposal = Proposal(3, 3, FRAGMENTS * rng.uniform(0.85, 1.15), 75, 200, "paired", False)
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "reads.bam")
-                results[f"count:{name}"] = write_library(annotation, np.zeros(0, np.uint8), bias, proposal, path, molecules, [len(sheet)])
+                results[f"count:{name}"] = write_library(
+                    annotation, np.zeros(0, np.uint8), bias, proposal, path, molecules, [len(sheet)]
+                )
                 shutil.copy(path, EXAMPLE / f"{name}.bam")
             results[f"tpm:{name}"] = 1e6 * molecules / molecules.sum()
             sheet.append((name, condition, f"{name}.bam"))
     pd.DataFrame(sheet, columns=["sample", "condition", "bam"]).to_csv(EXAMPLE / "samples.tsv", sep="\t", index=False)
     known = {"gene_id": annotation.transcripts.gene_id.array, "mean_control": control, "mean_treated": treated}
-    pd.DataFrame(known | results, truth.index.rename("transcript_id")).to_csv(EXAMPLE / "truth.tsv", sep="\t", float_format="%.6g")
+    pd.DataFrame(known | results, truth.index.rename("transcript_id")).to_csv(
+        EXAMPLE / "truth.tsv", sep="\t", float_format="%.6g"
+    )
 
 
 if __name__ == "__main__":

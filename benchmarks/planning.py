@@ -26,9 +26,19 @@ def yeast() -> None:
             designs = plan(samples=order.head(3), replicates=SIZES, draws=20, **options).designs
             records.append(designs.assign(fold=fold, real=calls[1:], pilot=calls[0]))
     table = pd.concat(records)
-    errors = {"error": table.calls / table.real - 1, "|error|": (table.calls / table.real - 1).abs(), "|error| of the pilot's calls": (table.pilot / table.real - 1).abs()}
+    errors = {
+        "error": table.calls / table.real - 1,
+        "|error|": (table.calls / table.real - 1).abs(),
+        "|error| of the pilot's calls": (table.pilot / table.real - 1).abs(),
+    }
     groups = [table.fold, table.replicates]
-    show(pd.DataFrame(errors).groupby(groups).median().assign(covered=table.real.between(table.calls_lower, table.calls_upper).groupby(groups).mean()).T)
+    show(
+        pd.DataFrame(errors)
+        .groupby(groups)
+        .median()
+        .assign(covered=table.real.between(table.calls_lower, table.calls_upper).groupby(groups).mean())
+        .T
+    )
 
 
 def depth(sim: Path, *others: Path) -> None:
@@ -36,13 +46,20 @@ def depth(sim: Path, *others: Path) -> None:
     sheet = pd.read_csv(sim / "samples.tsv", sep="\t")
     for bam in sheet.bam:
         pysam.view("-b", "-1", "-s", "0.25", "-o", str(sim / f"quarter_{bam}"), str(sim / bam), catch_stdout=False)
-    pilot = fit(sheet.assign(bam=[sim / f"quarter_{bam}" for bam in sheet.bam]), sim / "annotation.gtf", sim / "genome.fa")
+    pilot = fit(
+        sheet.assign(bam=[sim / f"quarter_{bam}" for bam in sheet.bam]), sim / "annotation.gtf", sim / "genome.fa"
+    )
     rows = {}
     for own, reads in [(sim, {}), *((other, {"read_length": 35, "layout": "single"}) for other in others)]:
         fragments = score.per_sample(truth(own), "count").sum().mean()
         designs = plan(pilot, replicates=3, fresh=True, fragments=fragments, **reads).designs
         real = score.abundance(own, truth(own), own / "isopyro/default/tpm.tsv")["share_error"]
-        rows[own.name] = {"forecast": designs.share_error[0], "Monte Carlo error": designs.share_error_mc_error[0], "real": real, "ratio": np.divide(designs.share_error[0], real)}
+        rows[own.name] = {
+            "forecast": designs.share_error[0],
+            "Monte Carlo error": designs.share_error_mc_error[0],
+            "real": real,
+            "ratio": np.divide(designs.share_error[0], real),
+        }
     show(rows)
 
 

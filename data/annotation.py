@@ -40,7 +40,11 @@ def read_annotation(path: Path) -> Annotation:
     if not any(len(exons) for exons, _ in blocks):
         raise InputError(f"annotation {path} has no exon or CDS rows")
     exons, parents = (pa.concat_tables(tables).to_pandas() for tables in zip(*blocks, strict=True))
-    exons = exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())] if not exons.is_exon.all() else exons
+    exons = (
+        exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())]
+        if not exons.is_exon.all()
+        else exons
+    )
     bad = exons[(exons.start < 1) | (exons.end < exons.start) | (exons.end > MAX_COORDINATE)]
     if len(bad):
         row = bad.iloc[0]
@@ -81,7 +85,13 @@ def _parents_of_exons(column: pa.ChunkedArray, path: Path) -> tuple[pa.Array, pa
     """Each transcript that an exon row names, and that row's number."""
     attributes = column.combine_chunks()
     lists = pa.nulls(len(attributes), pa.list_(pa.string()))
-    for key, separator in [("Parent", ","), ("transcript_id", "\t"), ("transcripts", "+"), ("ID", "\t"), ("gene_id", "\t")]:
+    for key, separator in [
+        ("Parent", ","),
+        ("transcript_id", "\t"),
+        ("transcripts", "+"),
+        ("ID", "\t"),
+        ("gene_id", "\t"),
+    ]:
         if lists.null_count and pc.any(pc.match_substring_regex(attributes, key)).as_py():
             lists = pc.coalesce(lists, pc.split_pattern(gff.attribute(attributes, key), separator))
     if lists.null_count:
@@ -101,7 +111,9 @@ def _names(transcripts: pd.DataFrame, parents: pd.DataFrame) -> pd.DataFrame:
             {
                 "transcript_id": own.transcript_id.fillna(names.transcript_id),
                 "gene_id": gene.gene_id.fillna(own.gene_id).fillna(own.Parent).fillna(names.gene_id),
-                "gene_name": gene.gene_name.fillna(gene.Name.where(own.Parent.notna(), own.Name)).fillna(names.gene_name),
+                "gene_name": gene.gene_name.fillna(gene.Name.where(own.Parent.notna(), own.Name)).fillna(
+                    names.gene_name
+                ),
             }
         ).map(unquote, na_action="ignore")
     gene_id = names.gene_id.fillna(names.transcript_id)
@@ -124,7 +136,9 @@ def _assemble(exons: pd.DataFrame, parents: pd.DataFrame) -> Annotation:
     transcripts = exons.iloc[first_row].reset_index(drop=True)
 
     # On an axis with a stretch for each transcript, exons that overlap or touch are one exon.
-    start, end = merged(owner * CONTIG_STRIDE + exons.start.to_numpy() - 1, owner * CONTIG_STRIDE + exons.end.to_numpy())
+    start, end = merged(
+        owner * CONTIG_STRIDE + exons.start.to_numpy() - 1, owner * CONTIG_STRIDE + exons.end.to_numpy()
+    )
     owner = start // CONTIG_STRIDE
     first_exon = offsets(np.bincount(owner))
     shift = (contig[first_row][owner] - owner) * CONTIG_STRIDE

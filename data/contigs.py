@@ -27,8 +27,7 @@ def match_contigs(annotated: Sequence[str], others: Sequence[str], source: str) 
     found = np.array([exact.get(name, loose.get(bare_name(name), -1)) for name in annotated], np.int64)
     if (found < 0).all():
         raise InputError(
-            f"no chromosome name in {source} ({first_few(others)}) "
-            f"matches the annotation's ({first_few(annotated)})"
+            f"no chromosome name in {source} ({first_few(others)}) matches the annotation's ({first_few(annotated)})"
         )
     return found
 

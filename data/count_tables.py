@@ -42,9 +42,13 @@ class CountTable(NamedTuple):
 def from_fit(fit: "xr.DataTree", samples: Sequence[str]) -> CountTable:
     unpooled, gene = fit["unpooled"].dataset, fit["transcripts"].gene_index.values
     if missing := [sample for sample in samples if sample not in unpooled.indexes["library"]]:
-        raise InputError(f"the fit has no sample called {first_few(missing)}; it has {first_few(unpooled.library.values)}")
+        raise InputError(
+            f"the fit has no sample called {first_few(missing)}; it has {first_few(unpooled.library.values)}"
+        )
     genes = {"gene_id": fit["genes"].gene.values[gene], "gene_name": fit["genes"].gene_name.values[gene]}
-    rows = pd.DataFrame(genes | {"support": fit["transcripts"].support.values}, unpooled.indexes["transcript"].rename("transcript_id"))
+    rows = pd.DataFrame(
+        genes | {"support": fit["transcripts"].support.values}, unpooled.indexes["transcript"].rename("transcript_id")
+    )
     columns = unpooled.indexes["library"].get_indexer(samples)
     return CountTable(rows, *(unpooled[name].values[columns].T for name in CountTable._fields[1:]))
 
@@ -58,7 +62,9 @@ def _describe_rows(header: list[str], text: "dict[int, pd.Index]", source: str) 
     if text[0].has_duplicates:
         raise InputError(f"{source} lists {first_few(text[0][text[0].duplicated()])} more than once")
     if text[0].str.fullmatch(r"(?i)\d{1,2}-(mar|sep|dec|oct)(-\d+)?").any():
-        raise InputError(f"{source} has ids that a spreadsheet turned into dates, such as 1-Mar: export it again as text")
+        raise InputError(
+            f"{source} has ids that a spreadsheet turned into dates, such as 1-Mar: export it again as text"
+        )
     gene, name = (next((keys[key] for key in names if key in keys), None) for names in (_GENE_COLUMNS, _NAME_COLUMNS))
     by_gene = "gene" in column_key(header[0])
     are_transcripts = named or (not by_gene and (gene is not None or text[0].str.contains(_TRANSCRIPT_ID).mean() > 0.5))
@@ -69,7 +75,11 @@ def _describe_rows(header: list[str], text: "dict[int, pd.Index]", source: str) 
 
 def from_matrix(matrix: Matrix, runs: pd.DataFrame) -> CountTable:
     columns = [1 + column for column in match_samples(runs, matrix.header[1:], matrix.name)]
-    others = {column: matrix.text(column) for column in range(len(matrix.header)) if column not in columns and (column == 0 or not matrix.is_numeric(column))}
+    others = {
+        column: matrix.text(column)
+        for column in range(len(matrix.header))
+        if column not in columns and (column == 0 or not matrix.is_numeric(column))
+    }
     return CountTable(_describe_rows(matrix.header, others, matrix.name), matrix.numbers(columns))
 
 
@@ -80,7 +90,9 @@ def from_frame(frame: pd.DataFrame, runs: pd.DataFrame) -> CountTable:
     counts = frame.iloc[:, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
     if not (np.isfinite(counts) & (counts >= 0)).all():
         raise InputError("the count table has a value that is missing, negative or not a number")
-    others = {column: pd.Index(frame.iloc[:, column].astype("str")) for column in range(len(header)) if column not in columns}
+    others = {
+        column: pd.Index(frame.iloc[:, column].astype("str")) for column in range(len(header)) if column not in columns
+    }
     return CountTable(_describe_rows(header, others, "the count table"), counts)
 
 
@@ -100,7 +112,9 @@ def _with_genes(rows: pd.DataFrame, tx2gene: Path | None) -> pd.DataFrame:
     exact, loose = (mapping.groupby(key.array).first() for key in (ids, bare(ids)))
     found = exact.reindex(rows.index).fillna(loose.reindex(bare(rows.index)).set_axis(rows.index))
     if found.gene_id.isna().mean() > 0.5:
-        raise InputError(f"{matrix.name} lacks most of the transcripts, such as {first_few(rows.index[found.gene_id.isna()])}")
+        raise InputError(
+            f"{matrix.name} lacks most of the transcripts, such as {first_few(rows.index[found.gene_id.isna()])}"
+        )
     return found.fillna(dict.fromkeys(found.columns, rows.index.to_series())).rename_axis("transcript_id")
 
 

@@ -54,7 +54,9 @@ def _locate(matrix: Matrix, annotation: Path) -> pd.DataFrame:
         bins = _flattened_bins(annotation).groupby(level=0).first().reindex(_bin_ids(ids))
         bins = bins.reset_index(drop=True).dropna()
     if bins.empty:
-        raise InputError(f"the ids of {matrix.name} ({first_few(ids)}) are neither coordinates nor bins of {annotation}")
+        raise InputError(
+            f"the ids of {matrix.name} ({first_few(ids)}) are neither coordinates nor bins of {annotation}"
+        )
     return bins
 
 

@@ -68,8 +68,14 @@ def motif_strands(bases: np.ndarray, donor: np.ndarray, acceptor: np.ndarray) ->
 def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
     """Stream a FASTA once, and keep the bases that some exon covers."""
     start, end = merged(annotation.exon_start, annotation.exon_end)
-    first_base, inner = offsets(end - start), np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True)
-    (intron_contig, donor), acceptor = np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE), annotation.exon_start[inner] % CONTIG_STRIDE
+    first_base, inner = (
+        offsets(end - start),
+        np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True),
+    )
+    (intron_contig, donor), acceptor = (
+        np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE),
+        annotation.exon_start[inner] % CONTIG_STRIDE,
+    )
     bases, names, motifs = np.full(first_base[-1], UNKNOWN, np.uint8), [], np.full(len(inner), NO_SEQUENCE)
     exact = {name: index for index, name in enumerate(annotation.contigs)}
     loose = {bare_name(name): index for name, index in exact.items()}
@@ -79,7 +85,9 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
         if not len(own := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
             continue
         low, high = start[own] % CONTIG_STRIDE, end[own] % CONTIG_STRIDE
-        if high[-1] > len(codes) + CIRCULAR_OVERHANG * (np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)):
+        if high[-1] > len(codes) + CIRCULAR_OVERHANG * (
+            np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)
+        ):
             raise InputError(
                 f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
                 f"but the annotation has an exon that ends at {high[-1]:,}"
@@ -88,8 +96,13 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
         here = intron_contig == contig
         motifs[here] = motif_strands(codes, donor[here], acceptor[here])
     match_contigs(annotation.contigs, names, str(path))
-    if len(motifs := motifs[motifs != NO_SEQUENCE]) >= LEAST_INTRONS and np.mean(motifs != NOT_CANONICAL) < LEAST_CANONICAL:
-        raise InputError(f"genome {path} is of another build than the annotation: it has no splice motif at most of the introns")
+    if (
+        len(motifs := motifs[motifs != NO_SEQUENCE]) >= LEAST_INTRONS
+        and np.mean(motifs != NOT_CANONICAL) < LEAST_CANONICAL
+    ):
+        raise InputError(
+            f"genome {path} is of another build than the annotation: it has no splice motif at most of the introns"
+        )
     return ExonBases(start, first_base, bases)
 
 
@@ -116,7 +129,9 @@ def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarra
     bases, first = np.empty((high - low).sum() + 1, np.uint8), offsets(high - low)[:-1]
     _copy(genome.bases, low, high - low, bases, first)
     bases[-1] = UNKNOWN
-    strong, known = (np.add.reduceat(kind, first, dtype=np.int32) for kind in (bases - np.uint8(1) < 2, bases < UNKNOWN))
+    strong, known = (
+        np.add.reduceat(kind, first, dtype=np.int32) for kind in (bases - np.uint8(1) < 2, bases < UNKNOWN)
+    )
     return strong / np.where((known > 0) & (high > low), known, np.nan)
 
 

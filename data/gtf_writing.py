@@ -23,14 +23,21 @@ def write_gtf(path: Path, annotation: Annotation, source: np.ndarray) -> None:
         return pa.array(values).cast(pa.large_string())
 
     def join(*parts: pa.Array | str) -> pa.Array:
-        return pc.binary_join_element_wise(*(pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, "")))
+        return pc.binary_join_element_wise(
+            *(pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, ""))
+        )
 
-    ids = {key: text(rows[key].str.replace(r'["\t\r\n]', "_", regex=True).to_numpy(object)) for key in ("gene_id", "transcript_id", "gene_name")}
+    ids = {
+        key: text(rows[key].str.replace(r'["\t\r\n]', "_", regex=True).to_numpy(object))
+        for key in ("gene_id", "transcript_id", "gene_name")
+    }
     front = join(text(annotation.contigs).take(rows.start.to_numpy() // CONTIG_STRIDE), "\t", text(source), "\t")
     back = join(
         "\t.\t", text(["-", ".", "+"]).take(rows.strand.to_numpy() + 1), "\t.\t",
         'gene_id "', ids["gene_id"], '"; transcript_id "', ids["transcript_id"], '"; gene_name "', ids["gene_name"], '";\n',
     )  # fmt: skip
     feature = text(["transcript\t", "exon\t"]).take(is_exon.astype(np.int8))
-    lines = join(front.take(owner), feature, text(start % CONTIG_STRIDE + 1), "\t", text(end % CONTIG_STRIDE), back.take(owner))
+    lines = join(
+        front.take(owner), feature, text(start % CONTIG_STRIDE + 1), "\t", text(end % CONTIG_STRIDE), back.take(owner)
+    )
     path.write_bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py() or 0] if len(lines) else b"")

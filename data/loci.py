@@ -98,9 +98,7 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     exons = np.where(transcript < 0, 1, np.diff(annotation.first_exon)[transcript])
     exon, isoform = spans(annotation.first_exon[np.maximum(transcript, 0)], exons), owners(offsets(exons))
     spliced = transcript[isoform] >= 0
-    edges = np.where(
-        spliced, [annotation.exon_start[exon], annotation.exon_end[exon]], [start[isoform], end[isoform]]
-    )
+    edges = np.where(spliced, [annotation.exon_start[exon], annotation.exon_end[exon]], [start[isoform], end[isoform]])
     boundary, at = np.unique(locus[isoform] * CONTIG_STRIDE + edges % CONTIG_STRIDE, return_inverse=True)
     (begins, stops), (boundary_locus, boundary) = at.reshape(2, -1), np.divmod(boundary, CONTIG_STRIDE)
     window, first_window = _windows(boundary_locus, isoform[spliced], begins[spliced], stops[spliced])
@@ -130,7 +128,10 @@ def bases_before(loci: Loci, isoform: np.ndarray, position: np.ndarray) -> np.nd
     start = owners(loci.first_piece) * CONTIG_STRIDE + loci.boundary[loci.piece]
     passed, wanted = offsets(np.diff(loci.boundary)[loci.piece]), isoform * CONTIG_STRIDE + position
     piece = np.maximum(np.searchsorted(start, wanted, "right") - 1, loci.first_piece[isoform])
-    return np.clip(passed[piece] + wanted - start[piece], passed[piece], passed[piece + 1]) - passed[loci.first_piece[isoform]]
+    return (
+        np.clip(passed[piece] + wanted - start[piece], passed[piece], passed[piece + 1])
+        - passed[loci.first_piece[isoform]]
+    )
 
 
 def cells(loci: Loci, first_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -121,7 +121,12 @@ def _place(
             out.fates[ASSIGNED if spliced else INTRONIC] += rows.unique[row]
             out.window_counts[loci.first_window[locus]] += rows.share[row]
             fragment = out.fragments[placed]
-            fragment["start"], fragment["end"], fragment["share"], fragment["row"] = start, end, rows.share[row], rows.row[row]
+            fragment["start"], fragment["end"], fragment["share"], fragment["row"] = (
+                start,
+                end,
+                rows.share[row],
+                rows.row[row],
+            )
             fragment["first_option"], fragment["last_option"] = first, used
             fragment["left_known"] = fragment["right_known"] = True
             placed += 1

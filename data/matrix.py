@@ -56,9 +56,7 @@ def _refuse_if_ambiguous(cells: pa.ChunkedArray, mark: str, name: str) -> None:
     marked = cells.filter(pc.match_substring(cells, mark))
     grouped = pc.all(pc.match_substring_regex(marked, _THOUSANDS.format(re.escape(mark)))).as_py()
     if len(marked) and grouped and not pc.any(pc.match_substring_regex(cells, r"^\d{4}")).as_py():
-        raise InputError(
-            f"{name}: {marked[0]} could have a thousands separator or a decimal mark: save plain numbers"
-        )
+        raise InputError(f"{name}: {marked[0]} could have a thousands separator or a decimal mark: save plain numbers")
 
 
 def _plain(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:

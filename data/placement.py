@@ -20,6 +20,7 @@ SLACK = 3  # bases at each end of a read that are not checked: aligners cannot p
 MARGIN = 300  # bases before a locus at which a long read of it may start
 FATES = ("assigned", "intronic", "incompatible")
 ASSIGNED, INTRONIC, INCOMPATIBLE = range(len(FATES))
+_SEED = np.uint64(0x2545F4914F6CDD1D)  # far from any locus's number, so that no path hashes to a free slot's 0
 
 PLACED = np.dtype(
     [
@@ -190,7 +191,7 @@ def _place(
             a, b = last_at_or_before(edges, 0, pieces, first), last_at_or_before(edges, 0, pieces, left_last)
             c, d = last_at_or_before(edges, 0, pieces, right_first), last_at_or_before(edges, 0, pieces, last)
             left_jump, right_jump = first - start - SLACK, end - 1 - SLACK - last  # introns trimmed away
-            key = mix(mix(mix(np.uint64(1), locus), a << 32 | b), c << 32 | d)
+            key = mix(mix(mix(_SEED, locus), a << 32 | b), c << 32 | d)
             key = mix(mix(key, left_chains[row] << 32 | right_chains[row]), left_jump << 32 ^ right_jump)
             key = mix(key, flag & FIRST_REVERSE)
 

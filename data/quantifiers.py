@@ -31,7 +31,9 @@ def quantification_files(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
     for pattern in PATTERNS:
-        found = [path for depth in ("", "*/") for ending in ("", ".gz") for path in source.glob(depth + pattern + ending)]
+        found = [
+            path for depth in ("", "*/") for ending in ("", ".gz") for path in source.glob(depth + pattern + ending)
+        ]
         if found:
             return sorted(found)
     raise InputError(f"{source} holds no output of Salmon, kallisto or RSEM")
@@ -52,7 +54,9 @@ def read_quantification(path: Path) -> Quantification:
     keys = [column_key(name) for name in matrix.header]
     columns = [keys.index(name) for names in (_COUNTS, _LENGTHS) for name in names if name in keys]
     if len(columns) != 2:
-        raise InputError(f"{path} is not from Salmon, kallisto or RSEM: it has no columns of counts and effective lengths")
+        raise InputError(
+            f"{path} is not from Salmon, kallisto or RSEM: it has no columns of counts and effective lengths"
+        )
     ids = matrix.text(0).rename("gene_id" if keys[0] == "gene_id" else "transcript_id")
     if ids.has_duplicates:
         raise InputError(f"{path} lists {ids[ids.duplicated()][0]} more than once")

@@ -91,4 +91,6 @@ def files(runs: pd.DataFrame, column: str) -> dict[str, list[Path]]:
     if len(blank := runs["sample"][runs[column] == ""]):
         raise InputError(f"the sample sheet gives no {column} for {first_few(blank)}")
     paths = runs.groupby("sample", sort=False)[column].unique()
-    return {str(sample): list({Path(file).resolve(): Path(file) for file in own}.values()) for sample, own in paths.items()}
+    return {
+        str(sample): list({Path(file).resolve(): Path(file) for file in own}.values()) for sample, own in paths.items()
+    }

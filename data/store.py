@@ -1,5 +1,7 @@
 """`fit.nc`: a NetCDF tree that ArviZ opens, written a library at a time and read lazily."""
 
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,18 +14,31 @@ from data.annotation import Annotation
 from data.errors import InputError, first_few, require_file
 
 FORMAT_VERSION = 1
+SPARE_BYTES = 1 << 26
 FILE = "fit.nc"
 
 Field = tuple[tuple[str, ...], np.ndarray]  # one library's values, and the dimensions of all libraries' values
 
 
+def require_room(path: Path, size: int) -> None:
+    """Raise the system's error now if a file of this `size` would not fit: HDF5 crashes when a write fails."""
+    with tempfile.TemporaryFile(dir=path.parent) as probe:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(probe.fileno(), 0, size)
+
+
 def create(path: Path, groups: Mapping[str, xr.Dataset], attributes: Mapping[str, str | int]) -> None:
+    require_room(path, SPARE_BYTES + 4 * sum(group.nbytes for group in groups.values()))
     root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, **attributes})
     xr.DataTree.from_dict({"/": root, **groups}).to_netcdf(path, engine="h5netcdf")
 
 
 def add_library(file: h5netcdf.File, library: int, fields: Mapping[str, Field]) -> None:
     """Write one library's part of each variable `group/name`."""
+    libraries = file["pooled"].dimensions["library"].size
+    require_room(
+        Path(file.filename), SPARE_BYTES + 4 * (libraries - library) * sum(values.size for _, values in fields.values())
+    )
     for path, (dimensions, values) in fields.items():
         group, name = file[path.split("/")[0]], path.split("/")[1]
         if name not in group.variables:
@@ -57,7 +72,10 @@ def annotation_dataset(annotation: Annotation, transcript: np.ndarray) -> xr.Dat
 
 def samples_dataset(samples: pd.DataFrame) -> xr.Dataset:
     """Covariates as one table of text, so that their names need not be fit for NetCDF's variables."""
-    table = xr.DataArray(samples.to_numpy(object), {"library": samples.index.to_numpy(object), "covariate": samples.columns.to_numpy(object)})
+    table = xr.DataArray(
+        samples.to_numpy(object),
+        {"library": samples.index.to_numpy(object), "covariate": samples.columns.to_numpy(object)},
+    )
     return xr.Dataset({"covariates": table}) if samples.shape[1] else xr.Dataset(coords={"library": table.library})
 
 
@@ -87,7 +105,11 @@ def stored_annotation(fit: xr.DataTree) -> Annotation:
 
 def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
     """Which of a fit's genes are among these, given by name or id, or by a transcript's id."""
-    ids, transcripts, names = fit["genes"].indexes["gene"], fit["transcripts"].indexes["transcript"], pd.Index(fit["genes"].gene_name.values)
+    ids, transcripts, names = (
+        fit["genes"].indexes["gene"],
+        fit["transcripts"].indexes["transcript"],
+        pd.Index(fit["genes"].gene_name.values),
+    )
     if missing := [gene for gene in genes if not (gene in ids or gene in names or gene in transcripts)]:
         raise InputError(f"the fit has no gene called {first_few(missing)}")
     chosen = ids.isin(genes) | names.isin(genes)
@@ -98,7 +120,10 @@ def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
 def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
     """The values of these genes and their transcripts, to look at. Analyses and plots take the whole fit."""
     chosen, transcripts = find_genes(fit, genes), fit["transcripts"]
-    wanted = {"gene": fit["genes"].gene.values[chosen], "transcript": transcripts.transcript.values[chosen[transcripts.gene_index.values]]}
+    wanted = {
+        "gene": fit["genes"].gene.values[chosen],
+        "transcript": transcripts.transcript.values[chosen[transcripts.gene_index.values]],
+    }
 
     def part(group: xr.Dataset) -> xr.Dataset:
         return group.isel({name: group.indexes[name].isin(own) for name, own in wanted.items() if name in group.dims})

@@ -61,26 +61,50 @@ def _matrix(pilot: Pilot, new: pd.DataFrame, analysis: Analysis) -> np.ndarray |
     return matrix if len(matrix) > matrix.shape[1] == np.linalg.matrix_rank(matrix) else None
 
 
-def simulate_levels(truth: Truth, new: pd.DataFrame, analysis: Analysis, stretch: float, rng: np.random.Generator) -> np.ndarray:
+def simulate_levels(
+    truth: Truth, new: pd.DataFrame, analysis: Analysis, stretch: float, rng: np.random.Generator
+) -> np.ndarray:
     """Log molecules (row, new sample)."""
     genes, shared = len(truth.gene_variance), analysis.pairing or 0.0
 
     def noise(variance: np.ndarray) -> np.ndarray:
-        own, by_pair = rng.standard_normal((len(variance), len(new))), rng.standard_normal((len(variance), new.pair.max() + 1))
+        own, by_pair = (
+            rng.standard_normal((len(variance), len(new))),
+            rng.standard_normal((len(variance), new.pair.max() + 1)),
+        )
         return np.sqrt(stretch * variance)[:, None] * ((1 - shared) ** 0.5 * own + shared**0.5 * by_pair[:, new.pair])
 
-    by_gene = noise(truth.gene_variance) + rng.normal(0, BATCH_SD * (analysis.batches > 1), (genes, analysis.batches))[:, new.batch]
+    by_gene = (
+        noise(truth.gene_variance)
+        + rng.normal(0, BATCH_SD * (analysis.batches > 1), (genes, analysis.batches))[:, new.batch]
+    )
     return truth.level[new.treated].T + by_gene[truth.gene] + noise(truth.own_variance)
 
 
-def _simulate(pilot: Pilot, beliefs: Beliefs, truth: Truth, new: pd.DataFrame, proposal: Proposal, analysis: Analysis, rng: np.random.Generator) -> CountTable:
+def _simulate(
+    pilot: Pilot,
+    beliefs: Beliefs,
+    truth: Truth,
+    new: pd.DataFrame,
+    proposal: Proposal,
+    analysis: Analysis,
+    rng: np.random.Generator,
+) -> CountTable:
     """The pilot's rows, if they are reused, then the new samples. Only counting error is added to the truth."""
-    old = CountTable(pilot.counts.rows.iloc[truth.rows], *(None if field is None else field[truth.rows] for field in pilot.counts[1:]))  # type: ignore[arg-type]
+    old = CountTable(
+        pilot.counts.rows.iloc[truth.rows],
+        *(None if field is None else field[truth.rows] for field in pilot.counts[1:]),
+    )  # type: ignore[arg-type]
     if new.empty:
         return old
     length = np.ones((len(truth.rows), 1)) if old.length is None else old.length.mean(axis=1, keepdims=True)
     stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / len(new))))
-    mean = np.exp(simulate_levels(truth, new, analysis, stretch, rng)) * length * proposal.depths(len(new), rng) / pilot.depth
+    mean = (
+        np.exp(simulate_levels(truth, new, analysis, stretch, rng))
+        * length
+        * proposal.depths(len(new), rng)
+        / pilot.depth
+    )
     by_name, total = beliefs.tables.by_name if beliefs.tables else {}, summing(truth.gene, truth.gene.max() + 1)
     own = by_name["transcripts"].measured.overdispersion[truth.rows] if "transcripts" in by_name else 1.0  # type: ignore[union-attr]
     counts, moments = rng.poisson(np.minimum(mean / own, 1e15)) * own, [None, None]
@@ -88,12 +112,16 @@ def _simulate(pilot: Pilot, beliefs: Beliefs, truth: Truth, new: pd.DataFrame, p
         # Isoforms take fragments from each other, but their gene has its own number.
         fragments = rng.poisson(total @ mean)[truth.gene]
         counts = (counts + 1e-3 * mean) * fragments / (total @ (counts + 1e-3 * mean) + 1e-30)[truth.gene]
-        genes = np.unique(beliefs.tables.gene[truth.rows]) if beliefs.tables and beliefs.tables.gene is not None else None
+        genes = (
+            np.unique(beliefs.tables.gene[truth.rows]) if beliefs.tables and beliefs.tables.gene is not None else None
+        )
         whole = 1.0 if genes is None else by_name["genes"].measured.overdispersion[genes][truth.gene]  # type: ignore[union-attr]
         moments = [own / (counts + 1e-9), whole * (total @ (counts / length))[truth.gene] / (fragments + 1e-9)]
     fields = [counts, None if old.length is None else length + 0 * counts, *moments]
     if not analysis.fresh:
-        fields = [None if added is None else np.c_[before, added] for before, added in zip(old[1:], fields, strict=True)]
+        fields = [
+            None if added is None else np.c_[before, added] for before, added in zip(old[1:], fields, strict=True)
+        ]
     return CountTable(old.rows, *fields)  # type: ignore[arg-type]
 
 
@@ -105,7 +133,9 @@ def _true_effects(truth: Truth, names: list[str]) -> dict[str, np.ndarray]:
     return {name: np.diff(np.log(values[name]), axis=0)[0] for name in names}
 
 
-def _calls(counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Beliefs, analysis: Analysis) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _calls(
+    counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Beliefs, analysis: Analysis
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each table, which rows are tested and which are called."""
     tables, threshold = make_tables(counts, matrix), np.log(analysis.fold)
     if analysis.model == "default":
@@ -114,7 +144,9 @@ def _calls(counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Belief
         found = analyse(tables, matrix, threshold, None, {} if analysis.pairing else priors).calls
     else:
         groups = pd.DataFrame({"condition": pd.Categorical(np.where(matrix[:, -1] > 0, "treated", "control"))})
-        found = call_changes(analysis.model, tables, Design(matrix, groups, "condition", ("treated", "control")), threshold)[0]
+        found = call_changes(
+            analysis.model, tables, Design(matrix, groups, "condition", ("treated", "control")), threshold
+        )[0]
     results = {}
     for name, table in tables.by_name.items():
         called = np.zeros(len(table.tested), bool)
@@ -124,10 +156,14 @@ def _calls(counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Belief
     return results
 
 
-def forecast_calls(pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draw: int) -> pd.DataFrame:
+def forecast_calls(
+    pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draw: int
+) -> pd.DataFrame:
     """One truth, tried under every proposal. A row per proposal and table, scaled up to all the genes."""
     rng, rows, records = np.random.default_rng([seed, 2, draw]), pilot.counts.counts.any(axis=1), []
-    seen = np.unique(np.flatnonzero(rows) if beliefs.tables is None or beliefs.tables.gene is None else beliefs.tables.gene[rows])
+    seen = np.unique(
+        np.flatnonzero(rows) if beliefs.tables is None or beliefs.tables.gene is None else beliefs.tables.gene[rows]
+    )
     genes = np.sort(rng.permutation(seen)[: int(len(seen) * min(MOST_ROWS / rows.sum(), 1))])
     truth, scale = draw_truth(pilot, beliefs, genes, rng), len(seen) / len(genes)
     for index, proposal in enumerate(proposals):
@@ -137,15 +173,37 @@ def forecast_calls(pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals
         effects, found = _true_effects(truth, names), {}
         if (matrix := _matrix(pilot, new, analysis)) is not None:
             with suppress(InputError):  # too shallow for any row to be tested
-                found = _calls(_simulate(pilot, beliefs, truth, new, proposal, analysis, rng), matrix, pilot, beliefs, analysis)
+                found = _calls(
+                    _simulate(pilot, beliefs, truth, new, proposal, analysis, rng), matrix, pilot, beliefs, analysis
+                )
         for name, effect in effects.items():
             changed = np.abs(effect) > np.log(analysis.fold) + 1e-4
             if name in beliefs.by_name:
-                changed &= beliefs.by_name[name].tested[genes if name == "genes" else truth.rows] | found.get(name, (False,))[0]
+                changed &= (
+                    beliefs.by_name[name].tested[genes if name == "genes" else truth.rows]
+                    | found.get(name, (False,))[0]
+                )
             called = found[name][1] if found else np.zeros(len(effect), bool)
             true = np.count_nonzero(called & changed)
-            counts = {"calls": scale * called.sum(), "true_calls": scale * true, "false_share": (called.sum() - true) / max(called.sum(), 1)}
+            counts = {
+                "calls": scale * called.sum(),
+                "true_calls": scale * true,
+                "false_share": (called.sum() - true) / max(called.sum(), 1),
+            }
             # The variance that sampling the genes adds to the calls.
-            sampling = scale * (scale - 1) * np.bincount(np.arange(len(genes)) if name == "genes" else truth.gene, called).var() * len(genes)
-            records.append({"design": index, "table": name, **counts, "power": true / changed.sum() if changed.any() else np.nan, "sampling": sampling})
+            sampling = (
+                scale
+                * (scale - 1)
+                * np.bincount(np.arange(len(genes)) if name == "genes" else truth.gene, called).var()
+                * len(genes)
+            )
+            records.append(
+                {
+                    "design": index,
+                    "table": name,
+                    **counts,
+                    "power": true / changed.sum() if changed.any() else np.nan,
+                    "sampling": sampling,
+                }
+            )
     return pd.DataFrame(records)

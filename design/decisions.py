@@ -57,7 +57,9 @@ def choose(designs: pd.DataFrame, goals: Goals) -> tuple[int, str]:
         if shortfall.isna().all():
             raise InputError(f"these designs have no forecast of {column} to reach")
         if (shortfall <= 0).any():
-            return int(open_to.cost[shortfall <= 0].idxmin()), f"The cheapest design{within} whose {column} reaches {value:g} is"
+            return int(
+                open_to.cost[shortfall <= 0].idxmin()
+            ), f"The cheapest design{within} whose {column} reaches {value:g} is"
         return int(shortfall.idxmin()), f"No design{within} reaches a {column} of {value:g}. The nearest is"
     if goals.budget is not None and not goals.utility:
         return int(benefit(open_to, goals.aim).idxmax()), f"The best design{within} is"

@@ -17,7 +17,17 @@ from design.truth import Effects, form_beliefs
 from inference.running.results import Result
 from inference.running.workers import Shared, Workers
 
-CALLS = ["calls", "calls_lower", "calls_upper", "calls_mc_error", "true_calls", "false_share", "power", "power_lower", "power_upper"]
+CALLS = [
+    "calls",
+    "calls_lower",
+    "calls_upper",
+    "calls_mc_error",
+    "true_calls",
+    "false_share",
+    "power",
+    "power_lower",
+    "power_upper",
+]
 SHARES = ["mae", "mae_mc_error", "share_error", "share_error_mc_error", "right_dominant"]
 THIRDS = ["low", "middle", "high"]
 
@@ -26,12 +36,26 @@ def _summarise_calls(draws: pd.DataFrame) -> pd.Series:
     """The spread that comes only from simulating a sample of the genes is taken out of the intervals."""
     calls, real = draws.calls, np.sqrt(np.clip(1 - draws.sampling.mean() / (draws.calls.var() + 1e-9), 0.1, 1))
     bounds = [(own.mean() + real * (own.quantile([0.05, 0.95]) - own.mean())).tolist() for own in (calls, draws.power)]
-    values = calls.mean(), *bounds[0], calls.sem(), draws.true_calls.mean(), draws.false_share.mean(), draws.power.mean(), *bounds[1]
+    values = (
+        calls.mean(),
+        *bounds[0],
+        calls.sem(),
+        draws.true_calls.mean(),
+        draws.false_share.mean(),
+        draws.power.mean(),
+        *bounds[1],
+    )
     return pd.Series(values, CALLS)
 
 
 def _summarise_shares(genes: pd.DataFrame) -> pd.Series:
-    values = genes.mae.mean(), genes.mae.sem(), genes.share_error.mean(), genes.share_error.sem(), genes.right_dominant.mean()
+    values = (
+        genes.mae.mean(),
+        genes.mae.sem(),
+        genes.share_error.mean(),
+        genes.share_error.sem(),
+        genes.right_dominant.mean(),
+    )
     return pd.Series(values, SHARES)
 
 
@@ -39,32 +63,50 @@ def _describe(proposal: Proposal, pilot: Pilot, analysis: Analysis, goals: Goals
     sizes = np.array([proposal.controls, proposal.treated])
     added = sizes - reused(pilot, analysis) * (proposal.treated > 0)
     if (added < 0).any():
-        raise InputError(f"the pilot already has {' and '.join(map(str, reused(pilot, analysis)))} samples, more than --replicates {proposal.controls}: ask for more, or plan a --fresh study")
+        raise InputError(
+            f"the pilot already has {' and '.join(map(str, reused(pilot, analysis)))} samples, more than --replicates {proposal.controls}: ask for more, or plan a --fresh study"
+        )
     if proposal.treated and sizes.sum() < 3:
         raise InputError("a comparison needs --replicates of 2 or more; leave them out to plan one sample")
     if resequence and proposal.fragments < pilot.depth:
-        raise InputError(f"with --resequence, --fragments is the total, which must be over the pilot's {pilot.depth:.3g}")
+        raise InputError(
+            f"with --resequence, --fragments is the total, which must be over the pilot's {pilot.depth:.3g}"
+        )
     gigabases = (proposal.fragments - pilot.depth * resequence) * proposal.bases_per_fragment / 1e9
-    named = {"replicates": proposal.controls, "replicates_treated": proposal.treated} | dict(list(proposal._asdict().items())[2:])
-    return named | {"new_libraries": added.sum(), "cost": added.sum() * (goals.library_cost * (not resequence) + goals.gigabase_cost * gigabases)}
+    named = {"replicates": proposal.controls, "replicates_treated": proposal.treated} | dict(
+        list(proposal._asdict().items())[2:]
+    )
+    return named | {
+        "new_libraries": added.sum(),
+        "cost": added.sum() * (goals.library_cost * (not resequence) + goals.gigabase_cost * gigabases),
+    }
 
 
-def _shares(pilot: Pilot, proposals: list[Proposal], draws: int, seed: int, workers: Workers) -> dict[str, pd.DataFrame]:
+def _shares(
+    pilot: Pilot, proposals: list[Proposal], draws: int, seed: int, workers: Workers
+) -> dict[str, pd.DataFrame]:
     """Proposals that differ only beyond what is simulated share a forecast."""
     assert pilot.isoforms is not None
     simulated = [own._replace(controls=min(own.controls + own.treated, MOST_LIBRARIES), treated=0) for own in proposals]
     distinct, shared = list(dict.fromkeys(simulated)), map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
-    found = dict(zip(distinct, workers.map("Simulating isoform shares", forecast_shares, *shared, distinct), strict=True))
+    found = dict(
+        zip(distinct, workers.map("Simulating isoform shares", forecast_shares, *shared, distinct), strict=True)
+    )
     if None in found.values():
         return {}
-    genes = pd.concat([pd.DataFrame(found[own]._asdict()).assign(design=index) for index, own in enumerate(simulated)], ignore_index=True)  # type: ignore[union-attr]
+    genes = pd.concat(
+        [pd.DataFrame(found[own]._asdict()).assign(design=index) for index, own in enumerate(simulated)],
+        ignore_index=True,
+    )  # type: ignore[union-attr]
     third = genes.groupby("design").fragments.rank(pct=True, method="first")
     genes["expression"] = pd.Categorical.from_codes(np.ceil(3 * third - 1e-9).astype(int) - 1, THIRDS)
     genes["gene_id"] = pilot.isoforms.annotation.transcripts.gene_id.unique()[genes.gene]
     return {
         "overall": genes.groupby("design").apply(_summarise_shares),
         "shares_by_expression": genes.groupby(["design", "expression"]).apply(_summarise_shares),
-        "shares_by_gene": genes.groupby(["design", "gene_id"])[["fragments", "mae", "share_error", "right_dominant"]].mean(),
+        "shares_by_gene": genes.groupby(["design", "gene_id"])[
+            ["fragments", "mae", "share_error", "right_dominant"]
+        ].mean(),
     }
 
 
@@ -80,7 +122,9 @@ def make_plan(
     workers: Workers,
 ) -> Result:
     seed, compares = facts["seed"], proposals[0].treated > 0
-    designs = pd.DataFrame([_describe(proposal, pilot, analysis, goals, resequence) for proposal in proposals]).rename_axis("design")
+    designs = pd.DataFrame(
+        [_describe(proposal, pilot, analysis, goals, resequence) for proposal in proposals]
+    ).rename_axis("design")
     require_affordable(designs.cost[designs.new_libraries > 0].tolist() or [0], goals.budget)
     tables, main = _shares(pilot, proposals, draws, seed, workers) if pilot.isoforms else {}, "genes"
     if not compares and not tables:
@@ -90,7 +134,14 @@ def make_plan(
     if compares:
         beliefs = form_beliefs(pilot, stated, analysis.model == "gaga")
         stops = not analysis.fresh and pilot.design is not None and designs.new_libraries.all()
-        tried = proposals + [proposals[0]._replace(controls=int(sum(pilot.sides < 0)), treated=int(sum(pilot.sides > 0)), fragments=pilot.depth, sequenced=False)] * int(stops)
+        tried = proposals + [
+            proposals[0]._replace(
+                controls=int(sum(pilot.sides < 0)),
+                treated=int(sum(pilot.sides > 0)),
+                fragments=pilot.depth,
+                sequenced=False,
+            )
+        ] * int(stops)
         shared = map(Shared, (pilot, beliefs, analysis, tried, seed))
         found = pd.concat(workers.map("Simulating calls", forecast_calls, *shared, range(draws)))
         by_table, main = found.groupby(["design", "table"]).apply(_summarise_calls), found.table.iloc[0]

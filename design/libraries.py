@@ -28,7 +28,9 @@ def _truth(pilot: Pilot, stated: Effects | None, rng: np.random.Generator) -> Tr
     assert pilot.isoforms is not None
     rows, beliefs = pilot.isoforms.annotation.transcripts, form_beliefs(pilot, stated, gaga=False)
     gene, ids = pd.factorize(rows.gene_id)
-    owner = beliefs.tables.gene if beliefs.tables and beliefs.tables.gene is not None else np.arange(len(pilot.counts.rows))
+    owner = (
+        beliefs.tables.gene if beliefs.tables and beliefs.tables.gene is not None else np.arange(len(pilot.counts.rows))
+    )
     truth = draw_truth(pilot, beliefs, np.unique(owner), rng)
     index = ids.rename("gene_id") if pilot.typical_sd else pilot.counts.rows.index
     at, molecules = index.get_indexer(rows[index.name]), pilot.isoforms.molecules[0].mean(axis=0)
@@ -36,40 +38,86 @@ def _truth(pilot: Pilot, stated: Effects | None, rng: np.random.Generator) -> Tr
         level = truth.level[:, at] - (np.log(pilot.isoforms.length) if pilot.counts.length is None else 0)
         return Truth(at, truth.gene[at], np.where(at >= 0, level, -np.inf), truth.gene_variance, truth.own_variance[at])
     level = np.log(molecules + 1e-30) + np.diff(truth.level, axis=0)[:, at] * np.array([[-0.5], [0.5]])
-    return Truth(at, at, np.where(at >= 0, level, -np.inf), truth.gene_variance, pilot.isoforms.spread**2 * (np.bincount(gene)[gene] > 1))
+    return Truth(
+        at,
+        at,
+        np.where(at >= 0, level, -np.inf),
+        truth.gene_variance,
+        pilot.isoforms.spread**2 * (np.bincount(gene)[gene] > 1),
+    )
 
 
-def write_library(annotation: Annotation, bases: np.ndarray, bias: Bias, proposal: Proposal, path: Path, molecules: np.ndarray, seed: list[int]) -> np.ndarray:
+def write_library(
+    annotation: Annotation,
+    bases: np.ndarray,
+    bias: Bias,
+    proposal: Proposal,
+    path: Path,
+    molecules: np.ndarray,
+    seed: list[int],
+) -> np.ndarray:
     """Return each transcript's fragments."""
     rng, size = np.random.default_rng(seed), annotation.transcripts.length.to_numpy()
-    row, before, length = draw_fragments(size, molecules, bias, proposal, max(round(proposal.depths(1, rng)[0]), 1), rng)
+    row, before, length = draw_fragments(
+        size, molecules, bias, proposal, max(round(proposal.depths(1, rng)[0]), 1), rng
+    )
     left = np.where(annotation.transcripts.strand.to_numpy()[row] < 0, size[row] - before - length, before)
     extent = np.zeros(len(annotation.contigs), np.int64)
     np.maximum.at(extent, *np.divmod(annotation.exon_end, CONTIG_STRIDE))
-    write_bam(path, annotation, extent + FLANK, reads_of(annotation, row, left, length, proposal.read_length, proposal.layout == "paired"), bases)
+    write_bam(
+        path,
+        annotation,
+        extent + FLANK,
+        reads_of(annotation, row, left, length, proposal.read_length, proposal.layout == "paired"),
+        bases,
+    )
     return np.bincount(row, minlength=len(size))
 
 
-def write_study(pilot: Pilot, proposal: Proposal, stated: Effects | None, genome: Path | None, out: Path, seed: int, workers: Workers) -> dict[str, pd.DataFrame]:
+def write_study(
+    pilot: Pilot,
+    proposal: Proposal,
+    stated: Effects | None,
+    genome: Path | None,
+    out: Path,
+    seed: int,
+    workers: Workers,
+) -> dict[str, pd.DataFrame]:
     """Return the sheet and the truth."""
     if pilot.isoforms is None:
         raise InputError("--fit or --annotation is needed")
     if proposal.fragments > MOST_FRAGMENTS:
         raise InputError(f"--fragments is over the limit of {MOST_FRAGMENTS:g} for a simulated library")
-    rng, annotation, sizes = np.random.default_rng([seed, 5]), pilot.isoforms.annotation, [proposal.controls, proposal.treated]
+    rng, annotation, sizes = (
+        np.random.default_rng([seed, 5]),
+        pilot.isoforms.annotation,
+        [proposal.controls, proposal.treated],
+    )
     truth, new = _truth(pilot, stated, rng), pd.DataFrame({"treated": np.repeat([0, 1], sizes), "pair": 0, "batch": 0})
     molecules = np.exp(simulate_levels(truth, new, Analysis("default", 1.0, None, True, 0.0, None, 1), 1.0, rng)).T
     condition = np.repeat(["control", "treated"], sizes)
-    names = [f"{group}{number + 1}" for group, size in zip(["control", "treated"], sizes, strict=True) for number in range(size)]
+    names = [
+        f"{group}{number + 1}"
+        for group, size in zip(["control", "treated"], sizes, strict=True)
+        for number in range(size)
+    ]
     bases = transcript_bases(read_exon_bases(genome, annotation), annotation) if genome else np.zeros(0, np.uint8)
     (out / "bams").mkdir()
     own = [out / "bams" / f"{name}.bam" for name in names], molecules, [[seed, 6, index] for index in range(len(names))]
-    counts = list(workers.map("Writing reads", write_library, *map(Shared, (annotation, bases, pilot.bias, proposal)), *own))
+    counts = list(
+        workers.map("Writing reads", write_library, *map(Shared, (annotation, bases, pilot.bias, proposal)), *own)
+    )
 
     table = annotation.transcripts.set_index("transcript_id")[["gene_id", "length"]]
-    table = table.assign(**dict(zip(["mean_control", "mean_treated"], np.exp(truth.level) * 1e6 / np.exp(truth.level[0]).sum(), strict=True)))
+    table = table.assign(
+        **dict(
+            zip(["mean_control", "mean_treated"], np.exp(truth.level) * 1e6 / np.exp(truth.level[0]).sum(), strict=True)
+        )
+    )
     columns = {f"count:{name}": own for name, own in zip(names, counts, strict=True)}
     columns |= {f"tpm:{name}": 1e6 * own / own.sum() for name, own in zip(names, molecules, strict=True)}
     write_gtf(out / "annotation.gtf", annotation, np.full(len(table), "known"))
-    sheet = pd.DataFrame({"condition": condition, "bam": [f"bams/{name}.bam" for name in names]}, pd.Index(names, name="sample"))
+    sheet = pd.DataFrame(
+        {"condition": condition, "bam": [f"bams/{name}.bam" for name in names]}, pd.Index(names, name="sample")
+    )
     return {"samples": sheet, "truth": pd.concat([table, pd.DataFrame(columns, table.index)], axis=1)}

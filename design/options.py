@@ -27,5 +27,10 @@ def add_study_options(parser: Parser, many: Any) -> None:
     add("--read-length", type=int, nargs=many, metavar="N", help="default: the pilot's")
     add("--fragment-length", type=float, nargs=many, metavar="N", help="mean (default: the pilot's)")
     add("--layout", choices=["paired", "single", "long"])
-    add("--effect", type=float, metavar="FOLD", help=f"of the genes that change (default: the pilot's, or {DEFAULT_FOLD:g})")
+    add(
+        "--effect",
+        type=float,
+        metavar="FOLD",
+        help=f"of the genes that change (default: the pilot's, or {DEFAULT_FOLD:g})",
+    )
     add("--changed", type=float, metavar="SHARE", help=f"of the genes (default: the pilot's, or {DEFAULT_CHANGED})")

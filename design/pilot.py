@@ -57,33 +57,61 @@ class Pilot(NamedTuple):
 def _fitted_bias(libraries: Any) -> Bias:
     if "length_chance" not in libraries or not np.isfinite(libraries.fragment_mean).all():
         return no_bias(gamma_lengths(*TYPICAL_FRAGMENT))
-    position = [np.interp(np.arange(MAX_DISTANCE), libraries.distance, own) for own in libraries.position_bias.mean("library").values]
-    return no_bias(libraries.length_chance.mean("library").values[: MAX_FRAGMENT + 1])._replace(position=np.array(position))
+    position = [
+        np.interp(np.arange(MAX_DISTANCE), libraries.distance, own)
+        for own in libraries.position_bias.mean("library").values
+    ]
+    return no_bias(libraries.length_chance.mean("library").values[: MAX_FRAGMENT + 1])._replace(
+        position=np.array(position)
+    )
 
 
 def _fitted_isoforms(fit: Any, samples: pd.Index, most: int = 10) -> Isoforms:
-    annotation, transcript, gene = stored_annotation(fit), fit["annotation"].transcript_index.values, fit["transcripts"].gene_index.values
+    annotation, transcript, gene = (
+        stored_annotation(fit),
+        fit["annotation"].transcript_index.values,
+        fit["transcripts"].gene_index.values,
+    )
     own = {"library": samples[:12].to_numpy()}
     molecules = fit["pooled"].tpm.sel(own).values[None]
     if "posterior" in fit and fit["posterior"].sizes["transcript"] == len(gene):
         posterior = fit["posterior"].dataset.isel(chain=0, draw=slice(most)).sel(own)
         molecules = np.nan_to_num(posterior.share.values) * posterior.gene_tpm.values[..., gene]
-    spread, length = np.nan_to_num(fit["genes"].spread.values, nan=0.15)[gene], fit["unpooled"].length.sel(own).values.mean(axis=0)
-    return Isoforms(annotation, molecules[..., transcript] / np.bincount(transcript)[transcript], spread[transcript], length[transcript])
+    spread, length = (
+        np.nan_to_num(fit["genes"].spread.values, nan=0.15)[gene],
+        fit["unpooled"].length.sel(own).values.mean(axis=0),
+    )
+    return Isoforms(
+        annotation,
+        molecules[..., transcript] / np.bincount(transcript)[transcript],
+        spread[transcript],
+        length[transcript],
+    )
 
 
-def _guessed_isoforms(annotation: Annotation, counts: CountTable | None, spread: float, rng: np.random.Generator) -> Isoforms:
+def _guessed_isoforms(
+    annotation: Annotation, counts: CountTable | None, spread: float, rng: np.random.Generator
+) -> Isoforms:
     """Shares come from the prior, and from the counts if they are of transcripts."""
-    rows, length = annotation.transcripts, np.maximum(annotation.transcripts.length.to_numpy() - TYPICAL_FRAGMENT[0], 30)
+    rows, length = (
+        annotation.transcripts,
+        np.maximum(annotation.transcripts.length.to_numpy() - TYPICAL_FRAGMENT[0], 30),
+    )
     gene = pd.factorize(rows.gene_id)[0]
     level = np.exp(rng.normal(0, LEVEL_SD, gene.max() + 1)) * (rng.random(gene.max() + 1) < EXPRESSED)
     shape = np.full(len(rows), DEFAULT_CONCENTRATION)
     if counts is not None:
-        mean, by_transcript = pd.Series(counts.counts.mean(axis=1), counts.rows.index), counts.rows.index.name == "transcript_id"
+        mean, by_transcript = (
+            pd.Series(counts.counts.mean(axis=1), counts.rows.index),
+            counts.rows.index.name == "transcript_id",
+        )
         own = mean.reindex(rows.transcript_id if by_transcript else rows.gene_id).fillna(0).to_numpy()
         if not own.any():
             raise InputError("the annotation has none of the count table's ids")
-        level, shape = np.bincount(gene, own / length / (1 if by_transcript else np.bincount(gene)[gene])), shape + own * by_transcript
+        level, shape = (
+            np.bincount(gene, own / length / (1 if by_transcript else np.bincount(gene)[gene])),
+            shape + own * by_transcript,
+        )
     molecules = rng.gamma(shape) / (length if counts is not None else 1) + 1e-12
     molecules *= (level / np.bincount(gene, molecules))[gene]
     return Isoforms(annotation, molecules[None, None].astype(np.float32), np.full(len(rows), spread), length)
@@ -98,12 +126,32 @@ def _typical(annotation: Annotation | None, typical: str, rng: np.random.Generat
     else:
         gene = pd.factorize(isoforms.annotation.transcripts.gene_id)[0]
         counts = np.bincount(gene, isoforms.molecules[0, 0] * isoforms.length)
-    table = CountTable(pd.DataFrame(index=pd.RangeIndex(len(counts), name="gene_id")), TYPICAL_DEPTH * counts[:, None] / counts.sum())
-    return Pilot(table, None, True, TYPICAL[typical], isoforms, no_bias(gamma_lengths(*TYPICAL_FRAGMENT)), TYPICAL_READ, pd.Index([]))
+    table = CountTable(
+        pd.DataFrame(index=pd.RangeIndex(len(counts), name="gene_id")), TYPICAL_DEPTH * counts[:, None] / counts.sum()
+    )
+    return Pilot(
+        table,
+        None,
+        True,
+        TYPICAL[typical],
+        isoforms,
+        no_bias(gamma_lengths(*TYPICAL_FRAGMENT)),
+        TYPICAL_READ,
+        pd.Index([]),
+    )
 
 
 def read_pilot(
-    fit: Any, counts: Any, samples: Any, tx2gene: Any, exclude: list[str], annotation: Path | None, formula: str, contrast: list[str], typical: str, seed: int
+    fit: Any,
+    counts: Any,
+    samples: Any,
+    tx2gene: Any,
+    exclude: list[str],
+    annotation: Path | None,
+    formula: str,
+    contrast: list[str],
+    typical: str,
+    seed: int,
 ) -> Pilot:
     """The arguments are those of `design.plan.plan`. Samples of neither contrasted level are left out."""
     rng, transcripts = np.random.default_rng([seed, 0]), read_annotation(annotation) if annotation else None
@@ -121,7 +169,25 @@ def read_pilot(
             design = make_design(sheet, formula, [design.column, *design.levels])
     if fit is None:
         isoforms = _guessed_isoforms(transcripts, table, 0.15, rng) if transcripts else None
-        return Pilot(table, design, replicated, None, isoforms, no_bias(gamma_lengths(*TYPICAL_FRAGMENT)), TYPICAL_READ, sheet.index)
+        return Pilot(
+            table,
+            design,
+            replicated,
+            None,
+            isoforms,
+            no_bias(gamma_lengths(*TYPICAL_FRAGMENT)),
+            TYPICAL_READ,
+            sheet.index,
+        )
     libraries = fit["libraries"].dataset.sel(library=sheet.index.to_numpy())
     read_length = int(libraries.read_length.mean()) if np.isfinite(libraries.fragment_mean).all() else TYPICAL_READ
-    return Pilot(table, design, replicated, None, _fitted_isoforms(fit, sheet.index), _fitted_bias(libraries), read_length, sheet.index)
+    return Pilot(
+        table,
+        design,
+        replicated,
+        None,
+        _fitted_isoforms(fit, sheet.index),
+        _fitted_bias(libraries),
+        read_length,
+        sheet.index,
+    )

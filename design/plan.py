@@ -76,9 +76,15 @@ def plan(
         (0 <= dropout < 1 and 0 <= (pairing or 0) < 1, "--dropout and --pairing are shares, from 0 to under 1"),
         (batches >= 1 and not (batches > 1 and pairing is not None), "give --pairing, or --batches of 1 or more"),
         (2 <= draws <= 10_000, "--draws must be from 2 to 10,000"),
-        (min(library_cost, gigabase_cost) >= 0 and (worth is None or worth > 0), "costs cannot be negative, and --worth must be positive"),
+        (
+            min(library_cost, gigabase_cost) >= 0 and (worth is None or worth > 0),
+            "costs cannot be negative, and --worth must be positive",
+        ),
         (not (resequence and replicates), "--resequence plans one sample: leave out --replicates"),
-        (not target or (target[0] in TARGETS and str(target[1]).replace(".", "", 1).isdigit()), f"--target takes one of {', '.join(TARGETS)}, then a number"),
+        (
+            not target or (target[0] in TARGETS and str(target[1]).replace(".", "", 1).isdigit()),
+            f"--target takes one of {', '.join(TARGETS)}, then a number",
+        ),
     ]:
         if not holds:
             raise InputError(message)

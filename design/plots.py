@@ -6,7 +6,12 @@ from inference.plots.canvas import GREY, Figure, canvas
 from inference.running.results import Result
 
 AXES = {"replicates": "Replicates per group", "fragments": "Fragments per library", "cost": "Cost"}
-LABELS = {"power": "Power", "calls": "Calls", "mae": "Mean error in isoform shares", "right_dominant": "Right dominant isoform"}
+LABELS = {
+    "power": "Power",
+    "calls": "Calls",
+    "mae": "Mean error in isoform shares",
+    "right_dominant": "Right dominant isoform",
+}
 CHOICES = ["replicates", "fragments", "read_length", "fragment_length"]
 MOST_NAMED = 8
 
@@ -25,10 +30,26 @@ def curves(plan: Result, column: str = "power") -> Figure:
         others = [name for name in varied if name != (axes[0] if axis == "cost" else axis)]
         lines = designs.sort_values(axis).groupby(others or ["layout"])
         for values, line in lines:
-            drawn = panel.plot(line[axis], line[column], "o-", markersize=4, label=_label(others, values) if others else None)
+            drawn = panel.plot(
+                line[axis], line[column], "o-", markersize=4, label=_label(others, values) if others else None
+            )
             if f"{column}_lower" in line:
-                panel.fill_between(line[axis], line[f"{column}_lower"], line[f"{column}_upper"], color=drawn[0].get_color(), alpha=0.15, linewidth=0)
-        panel.plot(designs[axis][designs.best], designs[column][designs.best], "o", markersize=11, color="black", fillstyle="none")
+                panel.fill_between(
+                    line[axis],
+                    line[f"{column}_lower"],
+                    line[f"{column}_upper"],
+                    color=drawn[0].get_color(),
+                    alpha=0.15,
+                    linewidth=0,
+                )
+        panel.plot(
+            designs[axis][designs.best],
+            designs[column][designs.best],
+            "o",
+            markersize=11,
+            color="black",
+            fillstyle="none",
+        )
         panel.set_xlabel(AXES[axis])
         if others and axis != "cost" and len(lines) <= MOST_NAMED:
             panel.legend(frameon=False, fontsize=7)

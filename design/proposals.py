@@ -40,12 +40,19 @@ def _groups(replicates: int | str) -> tuple[int, int]:
     except ValueError:
         sizes = []
     if len(sizes) not in (1, 2) or not all(1 <= size <= MOST_REPLICATES for size in sizes):
-        raise InputError(f"--replicates takes numbers from 1 to {MOST_REPLICATES}, or CONTROLS:TREATED, not {replicates}")
+        raise InputError(
+            f"--replicates takes numbers from 1 to {MOST_REPLICATES}, or CONTROLS:TREATED, not {replicates}"
+        )
     return sizes[0], sizes[-1]
 
 
 def make_proposals(
-    replicates: Sequence[int | str], fragments: Sequence[float], read_lengths: Sequence[int], fragment_lengths: Sequence[float], layout: str, sequenced: bool
+    replicates: Sequence[int | str],
+    fragments: Sequence[float],
+    read_lengths: Sequence[int],
+    fragment_lengths: Sequence[float],
+    layout: str,
+    sequenced: bool,
 ) -> list[Proposal]:
     """Every combination. With no `replicates`, each is of one sample."""
     if layout not in ("paired", "single", "long"):
@@ -59,7 +66,12 @@ def make_proposals(
             f"reads of {max(read_lengths)} bases are longer than the fragments, of {min(fragment_lengths):.0f}: "
             "raise --fragment-length, or use --layout long"
         )
-    choices = list(dict.fromkeys(product(list(map(_groups, replicates)) or [(1, 0)], fragments, read_lengths, fragment_lengths)))
+    choices = list(
+        dict.fromkeys(product(list(map(_groups, replicates)) or [(1, 0)], fragments, read_lengths, fragment_lengths))
+    )
     if len(choices) > MOST_DESIGNS:
         raise InputError(f"these are {len(choices)} designs, over the limit of {MOST_DESIGNS}")
-    return [Proposal(*groups, float(depth), int(read), float(length), layout, sequenced) for groups, depth, read, length in choices]
+    return [
+        Proposal(*groups, float(depth), int(read), float(length), layout, sequenced)
+        for groups, depth, read, length in choices
+    ]

@@ -19,7 +19,10 @@ def draw_fragments(
         length = np.minimum(size[row], proposal.read_length)
         return row, rng.integers(size[row] - length + 1), length
     lengths, parts = fragment_lengths(bias, proposal.fragment_length, LENGTHS), []
-    cumulative, ceiling = np.cumsum(molecules * size * (size >= lengths.min()), dtype=float), np.prod(bias.position.max(axis=1))
+    cumulative, ceiling = (
+        np.cumsum(molecules * size * (size >= lengths.min()), dtype=float),
+        np.prod(bias.position.max(axis=1)),
+    )
     if not cumulative[-1]:
         raise InputError("no expressed transcript is as long as a fragment: lower --fragment-length")
     while count > 0:

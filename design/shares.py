@@ -52,10 +52,15 @@ def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = LENGT
     rate = bias.position[0, base.clip(max=MAX_DISTANCE - 1)] * bias.position[1, beyond.clip(0, MAX_DISTANCE - 1)]
     starts = np.cumsum(rate) - rate
     if long:
-        chance = EXPOSURE / (starts[first[:-1] + np.maximum(size - lengths[0], 0) + (size > 0)] - starts[first[:-1]] + 1e-9)[:, None]
+        chance = (
+            EXPOSURE
+            / (starts[first[:-1] + np.maximum(size - lengths[0], 0) + (size > 0)] - starts[first[:-1]] + 1e-9)[:, None]
+        )
     else:
         chance = (lengths <= size[:, None]) / len(lengths)
-        chance[:, 0] += LEAST_EXPOSURE * lengths.mean() * ~chance.any(axis=1)  # the whole of a molecule that is too short
+        chance[:, 0] += (
+            LEAST_EXPOSURE * lengths.mean() * ~chance.any(axis=1)
+        )  # the whole of a molecule that is too short
     return Fragmentation(lengths, chance, first[:-1], starts)
 
 
@@ -63,22 +68,33 @@ def _one_window(loci: Loci) -> Loci:
     return loci._replace(first_window=np.arange(len(loci.start) + 1), window_bases=np.full(len(loci.start), FIXED_BIAS))
 
 
-def _simulate(loci: Loci, first_class: np.ndarray, weights: np.ndarray, abundance: np.ndarray, rng: np.random.Generator) -> Counts:
+def _simulate(
+    loci: Loci, first_class: np.ndarray, weights: np.ndarray, abundance: np.ndarray, rng: np.random.Generator
+) -> Counts:
     """One library, with no bias left over."""
     (row, isoform), locus = cells(loci, first_class), owners(first_class)
     counts = rng.poisson(np.bincount(row, weights * abundance[isoform])).astype(np.float32)
     lengths, seen = np.bincount(isoform, weights, len(abundance)).astype(np.float32), counts > 0
     first_seen = offsets(np.bincount(locus[seen], minlength=len(loci.start)))
-    classes = Classes(first_seen, counts[seen], (weights / np.bincount(row, weights)[row])[seen[row]].astype(np.float32))
-    return Counts(classes, np.bincount(locus, counts, len(loci.start)).astype(np.float32), lengths, lengths, *[np.zeros(0)] * 3)
+    classes = Classes(
+        first_seen, counts[seen], (weights / np.bincount(row, weights)[row])[seen[row]].astype(np.float32)
+    )
+    return Counts(
+        classes, np.bincount(locus, counts, len(loci.start)).astype(np.float32), lengths, lengths, *[np.zeros(0)] * 3
+    )
 
 
 def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
     """Abundances (library, isoform), under priors learned from these very counts, as `fit` would."""
-    chunks, priors = list(make_chunks(loci, counts, np.ones(len(loci.start), bool), False, False)), default_priors(len(counts))
+    chunks, priors = (
+        list(make_chunks(loci, counts, np.ones(len(loci.start), bool), False, False)),
+        default_priors(len(counts)),
+    )
     abundance = np.zeros((len(counts), len(loci.length) + 1))
     if chunks:
-        priors = learn_priors([findings_of(chunk, fit_apart(chunk, priors)) for chunk in chunks[:: 1 + len(chunks) // 12]])
+        priors = learn_priors(
+            [findings_of(chunk, fit_apart(chunk, priors)) for chunk in chunks[:: 1 + len(chunks) // 12]]
+        )
     for chunk in chunks:
         fitted = fit_apart(chunk, priors)
         if len(counts) > 1:
@@ -97,7 +113,13 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
     wanted = max(CELLS_PER_DRAW * draws // libraries, 10 * draws)
     rows = np.flatnonzero(np.isin(gene, rng.permutation(eligible)[:wanted]))
     loci = _one_window(make_loci(annotation, rows, stranded=True))
-    reads = path_rates(loci, rng.integers(1 << 62, size=len(loci.boundary)), fragmentation(loci, bias, proposal), proposal.read_length, proposal.layout != "single")
+    reads = path_rates(
+        loci,
+        rng.integers(1 << 62, size=len(loci.boundary)),
+        fragmentation(loci, bias, proposal),
+        proposal.read_length,
+        proposal.layout != "single",
+    )
     classes, spliced = path_classes(loci, reads), loci.transcript >= 0
     rows, (genes, own) = loci.transcript[spliced], np.unique(gene[loci.transcript[spliced]], return_inverse=True)
     lengths = np.bincount(reads.isoform, reads.rate, len(spliced))[spliced]
@@ -110,9 +132,14 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
     parts = []
     for _ in range(min(-(-wanted // len(genes)), draws)):
         versions, pilots = isoforms.molecules.shape[:2]
-        version, library = rng.integers(versions, size=len(genes))[own], np.linspace(0, pilots, libraries, endpoint=False, dtype=int)
+        version, library = (
+            rng.integers(versions, size=len(genes))[own],
+            np.linspace(0, pilots, libraries, endpoint=False, dtype=int),
+        )
         again = np.diff(library, prepend=-1)[:, None] == 0  # a pilot's library stands for several new ones
-        truth = isoforms.molecules[version, library[:, None], rows] * np.exp(again * rng.normal(0, isoforms.spread[rows] * 2**0.5, (libraries, len(rows))))
+        truth = isoforms.molecules[version, library[:, None], rows] * np.exp(
+            again * rng.normal(0, isoforms.spread[rows] * 2**0.5, (libraries, len(rows)))
+        )
         abundance = np.zeros((libraries, len(spliced)))
         abundance[:, spliced] = truth = truth * proposal.depths(libraries, rng)[:, None] / yields + 1e-30
         found = _estimate(loci, [_simulate(loci, *classes, each, rng) for each in abundance])[:, spliced] + 1e-30
@@ -121,5 +148,13 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         dominant = [pd.DataFrame(values.T).groupby(own).idxmax().to_numpy().T for values in (true, found)]
         deep = fragments >= MEASURABLE
         share_error = (wrong * deep).sum(axis=0) / np.where(deep.any(axis=0), 2 * deep.sum(axis=0), np.nan)
-        parts.append((genes, fragments.mean(axis=0), wrong.mean(axis=0) / size[genes], share_error, (dominant[0] == dominant[1]).mean(axis=0)))
+        parts.append(
+            (
+                genes,
+                fragments.mean(axis=0),
+                wrong.mean(axis=0) / size[genes],
+                share_error,
+                (dominant[0] == dominant[1]).mean(axis=0),
+            )
+        )
     return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))

@@ -28,4 +28,8 @@ def set_up(options: Mapping[str, Any]) -> tuple[Pilot, list[Proposal], Effects |
         options["sequenced"],
     )
     stated = effect is not None or changed is not None or pilot.design is None
-    return pilot, proposals, Effects(effect or DEFAULT_FOLD, DEFAULT_CHANGED if changed is None else changed) if stated else None
+    return (
+        pilot,
+        proposals,
+        Effects(effect or DEFAULT_FOLD, DEFAULT_CHANGED if changed is None else changed) if stated else None,
+    )

@@ -15,7 +15,7 @@ from inference.changes.patterns import fit_gaga
 from inference.changes.tables import Table, Tables, make_tables
 from inference.changes.verdicts import Verdict
 from inference.engines.batching import seeds
-from models.changes import KNOTS, SCALES, Contrast
+from models.changes import ANY_EFFECT, KINDS, KNOTS, NO_EFFECT, Contrast
 
 SAMPLED_ROWS = 2048  # from which each draw learns how many rows change, and by how much
 TYPICAL_DEGREES = 6.0  # of the variances about a typical study's
@@ -57,7 +57,9 @@ class Truth(NamedTuple):
 
 def residual_strengths(rows: Rows, design: np.ndarray) -> np.ndarray:
     """The variance of the rows' standardised residuals along each of their principal directions."""
-    residuals = (rows.values - rows.values @ design @ np.linalg.pinv(design)) / np.sqrt(rows.variance + rows.error.mean(axis=1, keepdims=True))
+    residuals = (rows.values - rows.values @ design @ np.linalg.pinv(design)) / np.sqrt(
+        rows.variance + rows.error.mean(axis=1, keepdims=True)
+    )
     return np.linalg.eigvalsh(residuals.T @ residuals / len(residuals))[design.shape[1] :].clip(1e-6)
 
 
@@ -66,7 +68,9 @@ def _belief(table: Table, pilot: Pilot, gaga: bool) -> Belief:
     rows = contrast(table.rows, pilot.matrix, table.added_variance)
     rows = rows._replace(estimate=rows.estimate * (pilot.design is not None))
     prior = learn_variance_prior(rows)
-    verdict = fit_gaga(table.rows.values, (pilot.sides > 0).astype(int)).verdict(1, 0, 0.0) if gaga and pilot.design else None
+    verdict = (
+        fit_gaga(table.rows.values, (pilot.sides > 0).astype(int)).verdict(1, 0, 0.0) if gaga and pilot.design else None
+    )
     return Belief(table.tested, rows, prior, verdict)
 
 
@@ -74,29 +78,40 @@ def form_beliefs(pilot: Pilot, stated: Effects | None, gaga: bool) -> Beliefs:
     if pilot.typical_sd:
         return Beliefs(None, {}, 0.0, stated)
     if not pilot.replicated:
-        raise InputError("the pilot has no replicates, so it says nothing of power: add some, or plan from --typical with no pilot")
+        raise InputError(
+            "the pilot has no replicates, so it says nothing of power: add some, or plan from --typical with no pilot"
+        )
     tables = make_tables(pilot.counts, pilot.matrix)
     beliefs = {name: _belief(table, pilot, gaga) for name, table in tables.by_name.items() if table.rows is not None}
     strengths = residual_strengths(tables.coarsest_rows, pilot.matrix)
     return Beliefs(tables, beliefs, float(np.log(strengths).var(ddof=1)) if len(strengths) > 1 else 0.3, stated)
 
 
-def _draw_table(belief: Belief, rows: np.ndarray, stretch: float, luck: float, has_effects: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw_table(
+    belief: Belief, rows: np.ndarray, stretch: float, luck: float, has_effects: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The effects and variances of a table's `rows`. Those that the pilot could not test come from the prior.
 
     All the variances are times `stretch`, and the noise in the pilot's own effects was `luck` times the usual.
     """
     belief = belief._replace(rows=belief.rows._replace(uncertainty=belief.rows.uncertainty * np.float32(luck)))
-    sample = jax.tree.map(itemgetter(rng.integers(len(belief.rows.level), size=min(len(belief.rows.level), SAMPLED_ROWS))), belief.rows)
-    scales, weights = np.r_[0, SCALES], learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False)
+    sample = jax.tree.map(
+        itemgetter(rng.integers(len(belief.rows.level), size=min(len(belief.rows.level), SAMPLED_ROWS))), belief.rows
+    )
+    kinds, weights = (
+        np.r_[NO_EFFECT, KINDS],
+        learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False),
+    )
     if not has_effects:
-        scales, weights = np.full(len(scales), 100.0), np.ones(len(scales))
+        kinds, weights = ANY_EFFECT + 0 * kinds, np.ones(len(kinds))
     degrees, lowest = np.exp(belief.variance_prior[:2])
-    effect = rng.normal(0, rng.choice(scales, len(rows), p=weights / weights.sum()))
+    effect = rng.normal(*rng.choice(kinds, len(rows), p=weights / weights.sum()).T)
     variance, tested = lowest * degrees / rng.chisquare(degrees, len(rows)), belief.tested[rows]
     if len(at := (belief.tested.cumsum() - 1)[rows[tested]]):
         own = seeds(int(rng.integers(1 << 62)), 0, at)
-        effect[tested], variance[tested] = draw_rows(jax.tree.map(itemgetter(at), belief.rows), own, belief.variance_prior, scales, weights)
+        effect[tested], variance[tested] = draw_rows(
+            jax.tree.map(itemgetter(at), belief.rows), own, belief.variance_prior, kinds, weights
+        )
     if belief.verdict:
         chance, mean, uncertainty, _ = (field[at] for field in belief.verdict)
         effect[tested] = (rng.random(len(at)) < chance) * rng.normal(mean, np.sqrt(uncertainty))
@@ -129,9 +144,16 @@ def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random
         measured = tables.by_name[name].measured.rows(genes)
         exposure = np.exp(measured.log_length + np.outer(effect, (pilot.sides > 0) - treated))  # type: ignore[union-attr]
         spread = np.sqrt(variance / len(pilot.samples))
-        level = np.log(rng.gamma(measured.fragments.sum(axis=1) + 0.01) / exposure.sum(axis=1) + 1e-30) + rng.normal(-variance / 2, spread)
+        level = np.log(rng.gamma(measured.fragments.sum(axis=1) + 0.01) / exposure.sum(axis=1) + 1e-30) + rng.normal(
+            -variance / 2, spread
+        )
     if beliefs.stated:
-        effect, treated = np.log(beliefs.stated.fold) * rng.choice([-1, 1], len(genes)) * (rng.random(len(genes)) < beliefs.stated.share), 0.0
+        effect, treated = (
+            np.log(beliefs.stated.fold)
+            * rng.choice([-1, 1], len(genes))
+            * (rng.random(len(genes)) < beliefs.stated.share),
+            0.0,
+        )
     levels = (level + effect * np.array([[-treated], [1 - treated]]))[:, gene]
     if tables is not None and tables.gene is not None:
         measured = tables.by_name["transcripts"].measured.rows(rows)

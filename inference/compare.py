@@ -18,7 +18,15 @@ if TYPE_CHECKING:
 
 MODELS = ("default", "lnnmv", "gaga", "mmdiff", "treat", "censored", "censored-nb")
 NORMALISATIONS = ("peak", "quantile", "total", "none")
-OUTPUTS = ("transcripts.tsv", "genes.tsv", "usage.tsv", "sample_checks.tsv", "compare.json", "posterior.nc", "report.html")
+OUTPUTS = (
+    "transcripts.tsv",
+    "genes.tsv",
+    "usage.tsv",
+    "sample_checks.tsv",
+    "compare.json",
+    "posterior.nc",
+    "report.html",
+)
 
 
 def compare(
@@ -51,7 +59,11 @@ def compare(
     The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
     """
     facts = provenance("compare", locals())
-    for name, value, choices in [("model", model, MODELS), ("normalise", normalise, NORMALISATIONS), ("method", method, ("map", "nuts"))]:
+    for name, value, choices in [
+        ("model", model, MODELS),
+        ("normalise", normalise, NORMALISATIONS),
+        ("method", method, ("map", "nuts")),
+    ]:
         if value not in choices:
             raise InputError(f"--{name} must be one of {', '.join(choices)}, not {value}")
     if not 1 <= fold < 1e6:
@@ -110,7 +122,13 @@ def main() -> None:
     add("--method", choices=["map", "nuts"], help="nuts also writes posterior.nc for --genes")
     add("--genes", nargs="+", metavar="ID")
     add = parser.add_argument_group("censored models").add_argument
-    add("--percentiles", type=float, nargs="+", metavar="N", help="of a gene's counts, to censor beyond (default: 15 85)")
+    add(
+        "--percentiles",
+        type=float,
+        nargs="+",
+        metavar="N",
+        help="of a gene's counts, to censor beyond (default: 15 85)",
+    )
     add("--bounds", type=float, nargs="+", metavar="N", help="counts to censor beyond; 4 numbers for two groups")
     add("--bounds-by-group", action="store_true", help="take the percentiles in each group")
     run(parser, compare)

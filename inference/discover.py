@@ -16,7 +16,15 @@ if TYPE_CHECKING:
     from inference.running.results import Result
 
 METHODS = ("map", "blasso", "nuts")
-OUTPUTS = ("annotation.gtf", "isoforms.tsv", "exons.tsv", "sparsity_paths.tsv", "discover.json", "posterior.nc", "report.html")
+OUTPUTS = (
+    "annotation.gtf",
+    "isoforms.tsv",
+    "exons.tsv",
+    "sparsity_paths.tsv",
+    "discover.json",
+    "posterior.nc",
+    "report.html",
+)
 
 
 def discover(
@@ -78,7 +86,9 @@ def discover(
         from inference.discovery import catalogue, chains, pipeline
 
         libraries, filters = dict(reading), catalogue.Filters(min_confidence, least_tpm)
-        found = pipeline.discover_isoforms(known, libraries, genome, (method == "blasso", power, chosen), filters, scratch, workers)
+        found = pipeline.discover_isoforms(
+            known, libraries, genome, (method == "blasso", power, chosen), filters, scratch, workers
+        )
         tables = {"isoforms": found.isoforms, "exons": catalogue.exons_of_new_genes(found.annotation, found.isoforms)}
         tables |= {"sparsity_paths": chains.sparsity_paths(found)} if method == "blasso" and genes else {}
         posterior = chains.sparse_posterior(found, runs["sample"].drop_duplicates(), seed) if method == "nuts" else None
@@ -112,7 +122,9 @@ def main() -> None:
     add("--genes", nargs="+", metavar="ID", help="to sample with nuts, or whose blasso paths to keep")
     add("--power", type=float, metavar="P", help="of the Lp prior (default: 0.5; 1 is Laplace's)")
     add("--min-confidence", type=float, metavar="P", help="of a new isoform (default: 0.8)")
-    add("--min-tpm", metavar="TPM", help="of a new isoform in its best sample, or roc for the paper's rule (default: 0)")
+    add(
+        "--min-tpm", metavar="TPM", help="of a new isoform in its best sample, or roc for the paper's rule (default: 0)"
+    )
     run(parser, discover)
 
 

@@ -64,7 +64,11 @@ def counts_given(gene: Gene, log_rate: Array) -> dist.Distribution:
 
 
 def priors(gene: Gene) -> dict[str, dist.Distribution]:
-    sizes = {"log_abundance": gene.free.shape[0], "effect": gene.free.shape[1], "coefficients": gene.covariates.shape[-1]}
+    sizes = {
+        "log_abundance": gene.free.shape[0],
+        "effect": gene.free.shape[1],
+        "coefficients": gene.covariates.shape[-1],
+    }
     sds = ABUNDANCE_SD, EFFECT_SD, COEFFICIENT_SD
     return {name: dist.Normal(0.0, sd).expand([size]) for (name, size), sd in zip(sizes.items(), sds, strict=True)}
 
@@ -78,7 +82,9 @@ def by_count(gene: Gene, log_rate: Array) -> tuple[Array, Array, Array]:
     """Each count's log likelihood, and its first two derivatives in the log rate."""
 
     def with_slope(log_rate: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda own: counts_given(gene, own).log_prob(gene.counts), (log_rate,), (jnp.ones_like(log_rate),))
+        return jax.jvp(
+            lambda own: counts_given(gene, own).log_prob(gene.counts), (log_rate,), (jnp.ones_like(log_rate),)
+        )
 
     (value, slope), (_, bend) = jax.jvp(with_slope, (log_rate,), (jnp.ones_like(log_rate),))
     return value, slope, bend

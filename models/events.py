@@ -43,7 +43,9 @@ def make_protocol(biases: list[Bias], read_length: int, paired: float) -> Protoc
     """The libraries' average."""
     position, length = (np.mean([getattr(bias, name) for bias in biases], axis=0) for name in ("position", "length"))
     partner = np.array([np.convolve(own, length)[:MAX_DISTANCE] for own in position])
-    return Protocol(read_length, paired, np.c_[np.zeros(2), position.cumsum(axis=1)[:, :-1]].copy(), partner, length.cumsum())
+    return Protocol(
+        read_length, paired, np.c_[np.zeros(2), position.cumsum(axis=1)[:, :-1]].copy(), partner, length.cumsum()
+    )
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -59,7 +61,9 @@ def junction_between(first_out: np.ndarray, acceptor: np.ndarray, left: int, rig
 def _ends(passed: np.ndarray, partner: np.ndarray, end: int, near: int, bases: int, total: int) -> float:
     """The rate of fragments whose `end` lies in the `bases` that begin `near` bases from the molecule's."""
     low = min(near, FAR - bases) if bases < FAR else 0
-    return (passed[end, min(low + bases, FAR)] - passed[end, low]) * partner[1 - end, min(total - near - bases // 2, FAR)]
+    return (passed[end, min(low + bases, FAR)] - passed[end, low]) * partner[
+        1 - end, min(total - near - bases // 2, FAR)
+    ]
 
 
 @njit(cache=True, nogil=True, fastmath=True, inline="always")
@@ -99,7 +103,10 @@ def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.nd
             continue
         junction, after = junction_between(first_out, acceptor, path[step - 1], path[step]), total - before
         left, right = min(read - 1, before), min(read - 1, after)
-        event[used], rate[used] = 2 * bins + junction, seen[0] * _ends(passed, partner, left_end, before - left, left, total)
+        event[used], rate[used] = (
+            2 * bins + junction,
+            seen[0] * _ends(passed, partner, left_end, before - left, left, total),
+        )
         rate[used] += seen[1] * _ends(passed, partner, 1 - left_end, after - right, right, total)
         used += 1
         for side in range(2 * (phased[junction] >= 0)):

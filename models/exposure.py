@@ -106,7 +106,9 @@ def _expose(
                 at, left, right = sequences.first_base[isoform], sums[0, : size + 1], sums[1, : size + 1]
                 outer = PRIMING_OFFSETS[0]
                 _primed_sums(position[minus], priming[0, minus], sequences.hexamer[at + outer :][::1], left)
-                _primed_sums(position[1 - minus], priming[1, 1 - minus], sequences.hexamer[at + size - 6 - outer :: -1], right)
+                _primed_sums(
+                    position[1 - minus], priming[1, 1 - minus], sequences.hexamer[at + size - 6 - outer :: -1], right
+                )
                 for index in range(bins):
                     inwards = min(BIN * index + BIN // 2, size)
                     strong[0, index] = sequences.strong[at + inwards]

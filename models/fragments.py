@@ -55,7 +55,7 @@ class WindowCounts(Distribution):
         """The value at Z = Y less a deviance, so that single precision keeps the part that varies with Z."""
         shape, total = self.bias_shape, self.bias_shape + value
         saturated = gammaln(total) - gammaln(shape) - gammaln(value + 1)
-        saturated += xlogy(value, value / total) - shape * jnp.log1p(value / shape)
+        saturated += xlogy(value, value / total + TINY) - shape * jnp.log1p(value / shape)
         return saturated + (_count_term(value, self.mean_count, TINY) - _count_term(value, self.mean_count, shape))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:

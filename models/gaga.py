@@ -1,6 +1,6 @@
 """The GaGa model, for positive values.
 
-    x_j ~ Gamma(shape, shape / mean of j's block),   1 / mean ~ Gamma(a0, a0 / nu),   shape ~ Gamma(b, b / typical_shape)
+x_j ~ Gamma(shape, shape / mean of j's block),   1 / mean ~ Gamma(a0, a0 / nu),   shape ~ Gamma(b, b / typical_shape)
 """
 
 from typing import NamedTuple
@@ -40,7 +40,9 @@ def model(values: Array | None, block: Array, blocks: int, prior: Prior) -> None
 
 def means_posterior(row: Groups, member: Array, shape: Array, prior: Prior) -> tuple[Array, Array]:
     """The shape and rate of each block's inverse mean, under one pattern (block, group)."""
-    return prior.concentration + shape * (member @ row.size), prior.concentration / prior.inverse_mean + shape * (member @ row.total)
+    return prior.concentration + shape * (member @ row.size), prior.concentration / prior.inverse_mean + shape * (
+        member @ row.total
+    )
 
 
 def log_marginal(row: Groups, member: Array, shape: Array, prior: Prior) -> Array:

@@ -1,6 +1,6 @@
 """The log-normal normal model with a variance for each row (LNNMV), as casper uses it.
 
-    x_j ~ Normal(mean of j's block, variance),   mean ~ Normal(centre, spread),   1 / variance ~ Gamma(nu / 2, nu s^2 / 2)
+x_j ~ Normal(mean of j's block, variance),   mean ~ Normal(centre, spread),   1 / variance ~ Gamma(nu / 2, nu s^2 / 2)
 """
 
 from typing import NamedTuple
@@ -36,7 +36,9 @@ def model(values: Array | None, block: Array, blocks: int, prior: Prior) -> None
 
 def variance_posterior(row: Groups, prior: Prior) -> dist.InverseGamma:
     """As casper has it: its shape counts every library, though each group's mean has used one up."""
-    return dist.InverseGamma((prior.degrees + row.size.sum()) / 2, (prior.degrees * prior.typical_variance + row.squares) / 2)
+    return dist.InverseGamma(
+        (prior.degrees + row.size.sum()) / 2, (prior.degrees * prior.typical_variance + row.squares) / 2
+    )
 
 
 def log_marginal(row: Groups, member: Array, variance: Array, prior: Prior) -> Array:

@@ -61,7 +61,12 @@ def marginal(row: Observations, variances: Array, effect_variance: Array) -> tup
     weights, prior = 1 / (row.error + variances[(row.design[:, -1] > 0).astype(int)]), _prior_variances(row)
     fitted = regress(row.values[None], weights[None], row.design, jnp.append(1 / prior, 0))
     estimate, covariance = fitted.coefficients[0, -1], fitted.covariance[0]
-    flat = jnp.log(weights / (2 * jnp.pi)).sum() - jnp.log(prior).sum() + jnp.linalg.slogdet(covariance)[1] - fitted.squares[0]
+    flat = (
+        jnp.log(weights / (2 * jnp.pi)).sum()
+        - jnp.log(prior).sum()
+        + jnp.linalg.slogdet(covariance)[1]
+        - fitted.squares[0]
+    )
     total = covariance[-1, -1] + effect_variance
     kept = effect_variance / total
     return (flat - jnp.log(total) - estimate**2 / total) / 2, kept * estimate, kept * covariance[-1, -1]

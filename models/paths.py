@@ -15,6 +15,7 @@ from models.weights import LEVELS
 # The share of reads of each length that cannot be placed in the human genome, as casper tabulates it.
 UNMAPPABLE = {20: 0.2835, 50: 0.0816, 80: 0.0426, 100: 0.0340, 150: 0.0244, 400: 0.0133, 500: 0.0118, 1000: 0.0082}
 RIGHT_READ = 0x2545F4914F6CDD1D  # multiplies the right read's sum of tags in a path's key
+ISOFORM = 0x5851F42D4C957F2D  # likewise the isoform, where paths of several are told apart
 
 
 class Fragmentation(NamedTuple):
@@ -55,7 +56,12 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
         for index in np.flatnonzero(cutting.chance[isoform]):
             length = min(cutting.lengths[index], size)
             read, start = min(read_length, length), 0
-            bases = (0, read - 1, length - read, length - 1)  # the first and last of each read, from the fragment's start
+            bases = (
+                0,
+                read - 1,
+                length - read,
+                length - 1,
+            )  # the first and last of each read, from the fragment's start
             at[:] = 0
             while start <= size - length:
                 stop = size - length + 1
@@ -65,7 +71,10 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
                     stop = min(stop, stops[at[mark] + 1] - bases[mark])
                 five, three = (summed[at[1] + 1] - summed[at[0]]) * paired, summed[at[3] + 1] - summed[at[2]]
                 out.key[used] = three + RIGHT_READ * five if minus else five + RIGHT_READ * three
-                out.isoform[used], out.rate[used] = isoform, cutting.chance[isoform, index] * (starts[stop] - starts[start])
+                out.isoform[used], out.rate[used] = (
+                    isoform,
+                    cutting.chance[isoform, index] * (starts[stop] - starts[start]),
+                )
                 used, start = used + 1, stop
     return used
 
@@ -75,7 +84,7 @@ def path_rates(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length
     room = 4 * np.diff(loci.first_piece) @ (np.count_nonzero(cutting.chance, axis=1) * (loci.transcript >= 0))
     out = Paths(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
     used = _sweep(loci, tags, cutting, read_length, paired, out)
-    _, first, row = np.unique(out.key[:used] + out.isoform[:used], return_index=True, return_inverse=True)
+    _, first, row = np.unique(out.key[:used] + ISOFORM * out.isoform[:used], return_index=True, return_inverse=True)
     return Paths(out.key[first], out.isoform[first], np.bincount(row, out.rate[:used]))
 
 
@@ -86,10 +95,16 @@ def path_classes(loci: Loci, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
     best, signature = np.zeros(path.max() + 1), np.zeros(path.max() + 1, np.int64)
     np.maximum.at(best, path, paths.rate)
     level = np.minimum(np.log2(best[path] / paths.rate).round(), LEVELS).astype(int)
-    np.add.at(signature, path, np.random.default_rng(0).integers(1 << 40, size=(len(loci.length), LEVELS + 1))[paths.isoform, level])
+    np.add.at(
+        signature,
+        path,
+        np.random.default_rng(0).integers(1 << 40, size=(len(loci.length), LEVELS + 1))[paths.isoform, level],
+    )
     locus, isoforms = np.searchsorted(loci.first_isoform, paths.isoform, "right") - 1, np.diff(loci.first_isoform)
     kinds, member = np.unique(locus << 44 | signature[path] % (1 << 44), return_inverse=True)
     first_class = np.searchsorted(kinds >> 44, np.arange(len(isoforms) + 1))
     first_cell = np.r_[0, np.cumsum(np.diff(first_class) * isoforms)]
-    cell = first_cell[locus] + (member - first_class[locus]) * isoforms[locus] + paths.isoform - loci.first_isoform[locus]
+    cell = (
+        first_cell[locus] + (member - first_class[locus]) * isoforms[locus] + paths.isoform - loci.first_isoform[locus]
+    )
     return first_class, np.bincount(cell, paths.rate, first_cell[-1])

@@ -1,6 +1,6 @@
 """PGseq as published: the abundance likelihood with exon pieces as both its classes and its windows.
 
-    beta_i ~ Gamma(a, a),    y_ir ~ Poisson(beta_i w_r l_i sum_k M_ik m_rk)
+beta_i ~ Gamma(a, a),    y_ir ~ Poisson(beta_i w_r l_i sum_k M_ik m_rk)
 """
 
 import jax.numpy as jnp
@@ -23,7 +23,9 @@ def model(locus: Locus) -> None:
     """With no priors, so that its mode is the maximum of the likelihood."""
     libraries, _, isoforms = locus.weights.shape
     roots = numpyro.sample("root_abundance", dist.ImproperUniform(dist.constraints.real, (), (libraries, isoforms)))
-    abundance, shape = from_roots(roots, numpyro.sample("root_variance", dist.ImproperUniform(dist.constraints.real, (), ())))
+    abundance, shape = from_roots(
+        roots, numpyro.sample("root_variance", dist.ImproperUniform(dist.constraints.real, (), ()))
+    )
     observe(locus._replace(bias_shape=shape * locus.bias_shape), abundance)
 
 

@@ -53,7 +53,9 @@ def residuals(parameters: dict[str, Array], locus: Locus) -> Residuals:
     response /= response.sum(axis=-1, keepdims=True) + TINY
     own, common = curvature(parameters, locus)
     roots = jnp.linalg.cholesky(jnp.concatenate([own, common[None]]))
-    inverse_roots = solve_triangular(roots, jnp.broadcast_to(jnp.eye(len(common), dtype=own.dtype), roots.shape), lower=True)
+    inverse_roots = solve_triangular(
+        roots, jnp.broadcast_to(jnp.eye(len(common), dtype=own.dtype), roots.shape), lower=True
+    )
     covariance = jnp.swapaxes(inverse_roots, 1, 2) @ inverse_roots
     variances = jnp.diagonal(covariance, axis1=1, axis2=2)
     variance = 1 / locus.bias_shape + 1 / (fitted.mean_count + TINY)

@@ -47,8 +47,16 @@ def touches(touching: Touching, size: np.ndarray, near: np.ndarray, far: np.ndar
     (fragment, chance), read = _lengths(touching), touching.read_length
     fragment = np.minimum(fragment, size)
     read, room = np.minimum(read, fragment), size - fragment + 1
-    spans = [(near - read + 1, far), (near - fragment + 1, far - fragment + read), (near - read + 1, far - fragment + read)]
-    rate = sum(weight * _rate(touching, *span, room) for weight, span in zip(LAYOUTS[touching.layout], spans, strict=True) if weight)
+    spans = [
+        (near - read + 1, far),
+        (near - fragment + 1, far - fragment + read),
+        (near - read + 1, far - fragment + read),
+    ]
+    rate = sum(
+        weight * _rate(touching, *span, room)
+        for weight, span in zip(LAYOUTS[touching.layout], spans, strict=True)
+        if weight
+    )
     touched = chance @ rate / (chance @ _rate(touching, 0, room, room))
     # A few reads reach every exon, even one that the layout says none could.
     return effective_length(touching, size) * (touched + 0.01 * (far - near) / size) * (far > near)

@@ -23,7 +23,11 @@ def example_sheet():
 def write_gtf(path, transcripts):
     """`transcripts` maps GENE.N to its strand and its half-open exons."""
     line = 'chr1\tt\texon\t{}\t{}\t.\t{}\t.\tgene_id "{}"; transcript_id "{}";\n'
-    rows = [(low + 1, high, strand, name.split(".")[0], name) for name, (strand, exons) in transcripts.items() for low, high in exons]
+    rows = [
+        (low + 1, high, strand, name.split(".")[0], name)
+        for name, (strand, exons) in transcripts.items()
+        for low, high in exons
+    ]
     path.write_text("".join(line.format(*row) for row in rows))
     return path
 
@@ -49,7 +53,11 @@ def pair(name, bases, start, length, read=60, flag=0, tags=""):
 def pairs(name, exons, count, rng):
     bases = bases_of(exons)
     lengths = rng.normal(200, 20, count).astype(int)
-    return [line for at, length in enumerate(lengths) for line in pair(f"{name}:{at}", bases, rng.integers(len(bases) - length + 1), length)]
+    return [
+        line
+        for at, length in enumerate(lengths)
+        for line in pair(f"{name}:{at}", bases, rng.integers(len(bases) - length + 1), length)
+    ]
 
 
 def write_bam(path, lines, length=100_000):
@@ -71,5 +79,11 @@ def count_study(rng, genes=1500, sizes=(3, 3), changed=0.1, fold=3.0, sd=0.2, on
     mean = np.exp(rng.normal(5, 1.2, (genes, 1)) + np.outer(effect, group) + rng.normal(0, 0.2, len(group)))
     shape = (sd * np.exp(rng.normal(0, 0.3, (genes, 1)))) ** -2
     names = [f"s{at}" for at in range(len(group))]
-    counts = pd.DataFrame(rng.poisson(rng.gamma(shape, mean / shape)), pd.Index([f"g{at}" for at in range(genes)], name="gene_id"), names)
-    return counts, pd.DataFrame({"sample": names, "condition": np.array(["control", "treated"])[group]}), pd.Series(effect, counts.index)
+    counts = pd.DataFrame(
+        rng.poisson(rng.gamma(shape, mean / shape)), pd.Index([f"g{at}" for at in range(genes)], name="gene_id"), names
+    )
+    return (
+        counts,
+        pd.DataFrame({"sample": names, "condition": np.array(["control", "treated"])[group]}),
+        pd.Series(effect, counts.index),
+    )

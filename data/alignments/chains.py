@@ -29,9 +29,7 @@ def mix(state: np.uint64, value: int) -> np.uint64:
 
 
 @njit(cache=True, nogil=True)
-def extend(
-    links: np.ndarray, slots: np.ndarray, count: np.ndarray, before: int, donor: int, acceptor: int
-) -> int:
+def extend(links: np.ndarray, slots: np.ndarray, count: np.ndarray, before: int, donor: int, acceptor: int) -> int:
     """The number of chain `before` followed by one more junction. There must be room for a new link."""
     mask = len(slots) - 1
     slot = np.int64(mix(mix(np.uint64(before), donor << 32), acceptor)) & mask

@@ -148,7 +148,9 @@ def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, fol
     groups, copies = np.unique(np.concatenate(multi_mapped), return_counts=True)
     np.save(folder / "copies.npy", np.stack([groups, copies.astype(np.uint64)]))
     np.save(folder / "chains.npy", chains.links[: chains.count[0]])
-    (folder / "library.json").write_text(json.dumps(facts | {"multi_mapped": len(groups), "by_contig": by_contig.tolist()}))
+    (folder / "library.json").write_text(
+        json.dumps(facts | {"multi_mapped": len(groups), "by_contig": by_contig.tolist()})
+    )
 
 
 def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) -> list[list[int]]:

@@ -38,7 +38,9 @@ def positions(annotation: Annotation, base: np.ndarray) -> np.ndarray:
     return annotation.exon_start[exon] + base - passed[exon]
 
 
-def reads_of(annotation: Annotation, row: np.ndarray, left: np.ndarray, length: np.ndarray, read_length: int, paired: bool) -> Reads:
+def reads_of(
+    annotation: Annotation, row: np.ndarray, left: np.ndarray, length: np.ndarray, read_length: int, paired: bool
+) -> Reads:
     """Of fragments that leave `left` bases of a transcript to their left, as a dUTP library reads them."""
     start = offsets(annotation.transcripts.length.to_numpy())[row] + left
     strand, read = annotation.transcripts.strand.to_numpy(np.int64)[row], np.minimum(length, read_length)
@@ -48,7 +50,15 @@ def reads_of(annotation: Annotation, row: np.ndarray, left: np.ndarray, length: 
     at = positions(annotation, first) % CONTIG_STRIDE
     span = positions(annotation, start + length - 1) % CONTIG_STRIDE + 1 - at[0]
     flags = np.r_[MATE_REVERSE + np.where(minus, FIRST, LAST), REVERSE + np.where(minus, LAST, FIRST)] + PAIRED + PROPER
-    return Reads(first.ravel(), np.tile(read, 2), np.tile(name, 2), flags, np.tile(strand, 2), at[::-1].ravel(), np.r_[span, -span])
+    return Reads(
+        first.ravel(),
+        np.tile(read, 2),
+        np.tile(name, 2),
+        flags,
+        np.tile(strand, 2),
+        at[::-1].ravel(),
+        np.r_[span, -span],
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -78,7 +88,10 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
         cigar = at = at + 11
         while stop > passed[exon + 1]:
             at = _put(out, at, passed[exon + 1] - max(first, passed[exon]) << 4)
-            at, exon = _put(out, at, start[exon + 1] - start[exon] - passed[exon + 1] + passed[exon] << 4 | SKIP), exon + 1
+            at, exon = (
+                _put(out, at, start[exon + 1] - start[exon] - passed[exon + 1] + passed[exon] << 4 | SKIP),
+                exon + 1,
+            )
         at = _put(out, at, stop - max(first, passed[exon]) << 4)
         operations, size = (at - cigar) // 4, reads.length[read] * (len(bases) > 0)
         for base in range(size):
@@ -86,7 +99,11 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
             out[at + (size + 1) // 2 + base] = 40
         at = _put(out, at + (size + 1) // 2 + size, ord("N") | ord("H") << 8 | ord("C") << 16 | 1 << 24)
         if operations > 1:
-            at = _put(out, at, ord("X") | ord("S") << 8 | ord("A") << 16 | (ord("-") if reads.strand[read] < 0 else ord("+")) << 24)
+            at = _put(
+                out,
+                at,
+                ord("X") | ord("S") << 8 | ord("A") << 16 | (ord("-") if reads.strand[read] < 0 else ord("+")) << 24,
+            )
         index_bin, mate = _index_bin(position, (start[exon] + stop - passed[exon]) % CONTIG_STRIDE), reads.mate[read]
         fixed = (at - head - 4, contig, position, 11 | 60 << 8 | index_bin << 16, operations | reads.flag[read] << 16, size,
                  contig if mate >= 0 else -1, mate, reads.span[read])  # fmt: skip
@@ -98,18 +115,30 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
 def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads: Reads, bases: np.ndarray) -> None:
     """`lengths` are the chromosomes'. `bases` are those of all the exons end to end; with none, reads have no sequence."""
     contigs = dict(zip(annotation.contigs, map(int, lengths), strict=True))
-    text = ("@HD\tVN:1.6\tSO:coordinate\n" + "".join(f"@SQ\tSN:{name}\tLN:{size}\n" for name, size in contigs.items())).encode()
+    text = (
+        "@HD\tVN:1.6\tSO:coordinate\n" + "".join(f"@SQ\tSN:{name}\tLN:{size}\n" for name, size in contigs.items())
+    ).encode()
 
     def number(value: int) -> bytes:
         return value.to_bytes(4, "little")
 
-    names = b"".join(number(len(name.encode()) + 1) + name.encode() + b"\0" + number(size) for name, size in contigs.items())
-    order, passed = np.argsort(positions(annotation, reads.first), kind="stable"), offsets(annotation.exon_end - annotation.exon_start)
+    names = b"".join(
+        number(len(name.encode()) + 1) + name.encode() + b"\0" + number(size) for name, size in contigs.items()
+    )
+    order, passed = (
+        np.argsort(positions(annotation, reads.first), kind="stable"),
+        offsets(annotation.exon_end - annotation.exon_start),
+    )
     with pysam.BGZFile(str(path), "wb", None) as file:
         file.write(b"BAM\1" + number(len(text)) + text + number(len(contigs)) + names)
         for at in range(0, len(order), BLOCK):
             block = Reads(*(field[order[at : at + BLOCK]].astype(np.int64) for field in reads))
-            exons = np.subtract(*(np.searchsorted(passed, base, "right") for base in (block.first + block.length, block.first))) + 1
+            exons = (
+                np.subtract(
+                    *(np.searchsorted(passed, base, "right") for base in (block.first + block.length, block.first))
+                )
+                + 1
+            )
             out = np.zeros((64 + 8 * exons + 2 * block.length).sum(), np.uint8)
             file.write(out[: _encode(block, annotation.exon_start, passed, bases, out)].tobytes())
     pysam.index(*["-c"] * (max(contigs.values()) >= MOST_FOR_BAI), str(path.absolute()))

@@ -39,12 +39,18 @@ class AlignedStudy(NamedTuple):
 
     def batch(self, rows: np.ndarray) -> Batch:
         loci = make_loci(self.annotation, rows, stranded=all(library.strand for library in self.libraries))
-        sequences, pieces, junctions = isoform_sequences(self.genome, loci), exonic_pieces(loci), annotated_junctions(loci)
+        sequences, pieces, junctions = (
+            isoform_sequences(self.genome, loci),
+            exonic_pieces(loci),
+            annotated_junctions(loci),
+        )
 
         def count(library: Library) -> Counts:
             reads = library.load(loci)
             placed, classes, _, exposure, lengths = weigh_reads(library, reads, loci, sequences)
-            spliced = junction_counts(junctions, count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8)), reads.origin)
+            spliced = junction_counts(
+                junctions, count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8)), reads.origin
+            )
             windows, by_piece = placed.window_counts, piece_counts(loci, placed)[pieces]
             windows, by_piece, spliced = (values.astype(np.float32) for values in (windows, by_piece, spliced))
             return Counts(classes, windows, exposure, lengths, placed.fates, by_piece, spliced)
@@ -83,11 +89,18 @@ class AlignedStudy(NamedTuple):
 
 
 def learn_libraries(
-    annotation: Annotation, genome: ExonBases | None, evidence: Mapping[str, Evidence], fragment_length: tuple[float, float] | None, workers: Workers
+    annotation: Annotation,
+    genome: ExonBases | None,
+    evidence: Mapping[str, Evidence],
+    fragment_length: tuple[float, float] | None,
+    workers: Workers,
 ) -> tuple[np.ndarray, list[Library]]:
     """The rough depth at each transcript, and each library's strandedness, fragment lengths and bias."""
     ends = annotation.exon_end
-    contigs = [match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}") for name, own in evidence.items()]
+    contigs = [
+        match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}")
+        for name, own in evidence.items()
+    ]
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
     loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
     shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)

@@ -50,8 +50,12 @@ def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
     of_gene = (apart.locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ apart.locus.spliced
     least = np.maximum(LEAST_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), LEAST_GROUP_FRAGMENTS)
     deep = assigned[:, :, None] + assigned[:, None] >= least
-    locus, one, other = np.nonzero((apart.residuals.separation < SEPARATED) & deep & spliced[:, :, None] & spliced[:, None])
-    links = coo_array((np.ones(len(locus)), (locus * rows.shape[1] + one, locus * rows.shape[1] + other)), [rows.size] * 2)
+    locus, one, other = np.nonzero(
+        (apart.residuals.separation < SEPARATED) & deep & spliced[:, :, None] & spliced[:, None]
+    )
+    links = coo_array(
+        (np.ones(len(locus)), (locus * rows.shape[1] + one, locus * rows.shape[1] + other)), [rows.size] * 2
+    )
     count, component = connected_components(links, directed=False)
     least = np.full(count, rows.max())
     np.minimum.at(least, component, rows.ravel())
@@ -90,13 +94,18 @@ def _fit_chunk(
     apart = fit_apart(chunk, priors)
     variance = bias_variance(chunk, apart, priors)
     pooled = fit_pooled(chunk, apart, priors, variance, settings.pool)
-    estimates, traits = _estimates(chunk, apart, pooled), _traits(apart, pooled, variance) | {"group": _groups(apart, rows)}
+    estimates, traits = (
+        _estimates(chunk, apart, pooled),
+        _traits(apart, pooled, variance) | {"group": _groups(apart, rows)},
+    )
     if not settings.draws:
         return estimates, traits, []
 
     def draw(posterior: Posterior, stream: int, wanted: int) -> tuple[np.ndarray, np.ndarray]:
         own = seeds(settings.seed, stream, identity)
-        values, acceptance = programs.draw(posterior.log_abundance, posterior.locus, own, wanted=wanted, draws=settings.draws)
+        values, acceptance = programs.draw(
+            posterior.log_abundance, posterior.locus, own, wanted=wanted, draws=settings.draws
+        )
         return values[..., :wanted], acceptance[:, None]
 
     estimates["unpooled_draws"] = draw(apart._replace(locus=given_bias(apart)), 0, settings.unpooled_draws)[0]
@@ -105,7 +114,9 @@ def _fit_chunk(
         values, diverging = sample_chunk(chunk, pooled, seeds(settings.seed, 1, identity), settings.draws)
         traits |= diagnose(values, diverging)
         thinned = values[:, :, np.linspace(0, values.shape[2] - 1, settings.draws // CHAINS, dtype=int)]
-        estimates["pooled_draws"] = np.moveaxis(thinned.reshape(len(mode), -1, *mode.shape[1:]), 1, -1) - mode[..., None]
+        estimates["pooled_draws"] = (
+            np.moveaxis(thinned.reshape(len(mode), -1, *mode.shape[1:]), 1, -1) - mode[..., None]
+        )
     else:
         estimates["pooled_draws"], traits["acceptance"] = draw(pooled, 1, settings.draws)
         if not chosen:

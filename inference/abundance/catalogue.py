@@ -29,7 +29,9 @@ class Catalogue(NamedTuple):
     def group_names(self) -> np.ndarray:
         """By transcript: its group's first transcript, or nothing."""
         index = self.transcripts.group_index.to_numpy()
-        return np.r_[self.transcripts.index[np.unique(index, return_index=True)[1][-self.groups :]][: self.groups], [""]][index]
+        return np.r_[
+            self.transcripts.index[np.unique(index, return_index=True)[1][-self.groups :]][: self.groups], [""]
+        ][index]
 
 
 def make_catalogue(annotation: Annotation, group: np.ndarray) -> Catalogue:

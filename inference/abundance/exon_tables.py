@@ -44,7 +44,12 @@ def _lay_out(annotation: Annotation, bins: pd.DataFrame, rows: np.ndarray) -> La
     window, isoform = cells(loci, first_window)
     low, high = (bases_before(loci, isoform, edge[own][window] % CONTIG_STRIDE) for edge in (start, end))
     touched = np.flatnonzero((high > low) & (loci.transcript[isoform] >= 0) & (own[window] >= 0))
-    low, high, size, minus = low[touched], high[touched], loci.length[isoform[touched]], loci.strand[isoform[touched]] < 0
+    low, high, size, minus = (
+        low[touched],
+        high[touched],
+        loci.length[isoform[touched]],
+        loci.strand[isoform[touched]] < 0,
+    )
     reach = Reach(size, np.where(minus, low, size - high), np.where(minus, high, size - low))
     return Layout(loci, own, window, isoform, touched, reach)
 
@@ -90,11 +95,18 @@ class TabledStudy(NamedTuple):
 
 
 def learn_tables(
-    annotation: Annotation, genome: ExonBases | None, tables: ExonCounts, fragment_length: float | None, workers: Workers
+    annotation: Annotation,
+    genome: ExonBases | None,
+    tables: ExonCounts,
+    fragment_length: float | None,
+    workers: Workers,
 ) -> TabledStudy:
     """Learn each library's read layout from the genes that have one isoform."""
     codes, names = pd.factorize(tables.bins.contig)
-    found, origin = match_contigs(annotation.contigs, list(names), "the exon counts"), np.full(len(names), -CONTIG_STRIDE)
+    found, origin = (
+        match_contigs(annotation.contigs, list(names), "the exon counts"),
+        np.full(len(names), -CONTIG_STRIDE),
+    )
     origin[found[found >= 0]] = np.flatnonzero(found >= 0) * CONTIG_STRIDE
     bins = tables.bins.assign(start=tables.bins.start + origin[codes], end=tables.bins.end + origin[codes])
     layout = _lay_out(annotation, bins, np.arange(len(annotation.transcripts)))

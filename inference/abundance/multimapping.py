@@ -46,7 +46,9 @@ def share_multi_mapped(annotation: Annotation, batches: list[np.ndarray], librar
     if evidence.multi_mapped <= FEW * evidence.unique:
         return library
     rows, fragment = multi_mapped_rows(evidence)
-    weights, unique, lengths, at, members, genic = zip(*(_batch(annotation, library, own, rows) for own in batches), strict=True)
+    weights, unique, lengths, at, members, genic = zip(
+        *(_batch(annotation, library, own, rows) for own in batches), strict=True
+    )
     # The last class and isoform stand for all the genome that no transcript explains.
     weights = sparse.block_diag([*weights, [[1.0]]], format="csr")
     member, first_class = np.full(len(rows), weights.shape[0] - 1), np.cumsum([0, *map(len, unique)])

@@ -32,7 +32,9 @@ class Chunk(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def _fill(cells: np.ndarray, first: np.ndarray, columns: np.ndarray, members: np.ndarray, at: int, out: np.ndarray) -> None:
+def _fill(
+    cells: np.ndarray, first: np.ndarray, columns: np.ndarray, members: np.ndarray, at: int, out: np.ndarray
+) -> None:
     for index, locus in enumerate(members):
         own, width = cells[first[locus] : first[locus + 1]], columns[locus]
         for row in range(len(own) // width):
@@ -71,7 +73,10 @@ def make_chunks(
     class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
     weights = [(own.classes.cells, offsets(rows * isoforms)) for own, rows in zip(counts, classes, strict=True)]
     first_cell = offsets(windows * isoforms)
-    exposures, lengths = [(own.exposure, first_cell) for own in counts], [(own.lengths, loci.first_isoform) for own in counts]
+    exposures, lengths = (
+        [(own.exposure, first_cell) for own in counts],
+        [(own.lengths, loci.first_isoform) for own in counts],
+    )
     groups = [own.window_counts for own in counts]
     groups = groups if per_sample_bias else [np.sum(groups, axis=0)]
     by_window = [(values, loci.first_window) for values in [loci.window_bases.astype(np.float32), *groups]]
@@ -101,4 +106,6 @@ def make_chunks(
                 unspliced_level=np.zeros((size, len(counts)), np.float32),
                 total_rate=np.full(size, TOTAL_RATE, np.float32),
             )
-            yield Chunk(members, locus, isoform, windowed[:, 0], _padded(lengths, isoforms, members, (1, columns))[:, :, 0])
+            yield Chunk(
+                members, locus, isoform, windowed[:, 0], _padded(lengths, isoforms, members, (1, columns))[:, :, 0]
+            )

@@ -30,26 +30,63 @@ def _library_warnings(libraries: pd.DataFrame, counts: np.ndarray) -> Iterator[t
     if "strandedness" not in libraries:
         return
     ratio, leaning = libraries.three_prime_bias, (libraries.sense_share - 0.5).abs()
-    yield (ratio > DEGRADED) | (ratio > MORE_DEGRADED * max(ratio.median(), 1)), "degraded, with coverage that falls steeply from the 3' end. The fit allows for it"
-    yield libraries.strandedness != libraries.strandedness.mode()[0], "stranded unlike the other libraries. Each is read in its own way, but check the protocol"
-    yield leaning.between(0.15, 0.4, "left") & (libraries.assigned > 1000), "only partly stranded, and so taken as unstranded"
-    yield libraries.assigned + libraries.multi_mapped < LEAST_ASSIGNED * libraries.fragments, "under half of the fragments lie on annotated transcripts"
-    yield libraries.fragment_basis == "default", "too few reads to learn fragment lengths from, so a mean of 200 is assumed. --fragment-length sets it"
+    yield (
+        (ratio > DEGRADED) | (ratio > MORE_DEGRADED * max(ratio.median(), 1)),
+        "degraded, with coverage that falls steeply from the 3' end. The fit allows for it",
+    )
+    yield (
+        libraries.strandedness != libraries.strandedness.mode()[0],
+        "stranded unlike the other libraries. Each is read in its own way, but check the protocol",
+    )
+    yield (
+        leaning.between(0.15, 0.4, "left") & (libraries.assigned > 1000),
+        "only partly stranded, and so taken as unstranded",
+    )
+    yield (
+        libraries.assigned + libraries.multi_mapped < LEAST_ASSIGNED * libraries.fragments,
+        "under half of the fragments lie on annotated transcripts",
+    )
+    yield (
+        libraries.fragment_basis == "default",
+        "too few reads to learn fragment lengths from, so a mean of 200 is assumed. --fragment-length sets it",
+    )
 
 
 def review(fit: xr.DataTree) -> Result:
     """The tables are `genes`, the most abundant first, and `libraries`."""
-    stored, genes, counts = fit["libraries"].dataset, fit["genes"].dataset.to_pandas().rename_axis("gene_id"), fit["unpooled"].gene_counts.values
+    stored, genes, counts = (
+        fit["libraries"].dataset,
+        fit["genes"].dataset.to_pandas().rename_axis("gene_id"),
+        fit["unpooled"].gene_counts.values,
+    )
     libraries = stored.drop_dims(set(stored.dims) - {"library"}).to_pandas().rename_axis("sample")
     if "position_bias" in stored:
-        libraries["three_prime_bias"] = np.divide(*stored.position_bias.sel(end="3'").sel(distance=[NEAR, FAR], method="nearest").values.T)
-    warnings = [f"{first_few(libraries.index[flagged])}: {text}." for flagged, text in _library_warnings(libraries, counts) if flagged.any()]
-    for flagged, text in [(~genes.converged, "the fit did not converge"), (genes.r_hat > MOST_R_HAT, f"the chains did not mix (R-hat over {MOST_R_HAT})")]:
-        warnings += [f"In {flagged.sum():,} genes {text}: {first_few(genes.index[flagged])}. See diagnostics.tsv."] * int(flagged.any())
+        libraries["three_prime_bias"] = np.divide(
+            *stored.position_bias.sel(end="3'").sel(distance=[NEAR, FAR], method="nearest").values.T
+        )
+    warnings = [
+        f"{first_few(libraries.index[flagged])}: {text}."
+        for flagged, text in _library_warnings(libraries, counts)
+        if flagged.any()
+    ]
+    for flagged, text in [
+        (~genes.converged, "the fit did not converge"),
+        (genes.r_hat > MOST_R_HAT, f"the chains did not mix (R-hat over {MOST_R_HAT})"),
+    ]:
+        warnings += [
+            f"In {flagged.sum():,} genes {text}: {first_few(genes.index[flagged])}. See diagnostics.tsv."
+        ] * int(flagged.any())
     isoforms = np.bincount(fit["transcripts"].gene_index.values)
-    table = genes[["gene_name"]].assign(mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms)
+    table = genes[["gene_name"]].assign(
+        mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms
+    )
     answer = (
         f"Estimated {isoforms.sum():,} transcripts of {len(genes):,} genes in {len(libraries)} sample{'s' * (len(libraries) > 1)}, "
         f"from {counts.sum(dtype=float):,.0f} fragments. {fit['pooled'].attrs['note'].replace('these values', 'TPM or shares: use the counts')}"
     )
-    return Result(answer, {"genes": table.sort_values("mean_tpm", ascending=False), "libraries": libraries}, warnings, dict(fit.attrs))
+    return Result(
+        answer,
+        {"genes": table.sort_values("mean_tpm", ascending=False), "libraries": libraries},
+        warnings,
+        dict(fit.attrs),
+    )

@@ -35,7 +35,10 @@ def rough_depth(annotation: Annotation, libraries: Sequence[tuple[Evidence, np.n
     for evidence, contigs in libraries:
         position = contigs[contig] * CONTIG_STRIDE + start
         order, (first, last, rows) = np.argsort(position, kind="stable"), evidence.extents.T
-        low, high = np.searchsorted(position[order], first, "right") - 1, np.searchsorted(position[order], last, "right")
+        low, high = (
+            np.searchsorted(position[order], first, "right") - 1,
+            np.searchsorted(position[order], last, "right"),
+        )
         low, high = low.clip(0), high.clip(1)
         change = np.bincount(np.r_[low, high], np.r_[rows, -rows] / np.tile(high - low, 2), len(start) + 1)
         depth[order] += change.cumsum()[:-1].round(6)
@@ -54,7 +57,9 @@ def pilot_rows(annotation: Annotation, depth: np.ndarray) -> np.ndarray:
     return rows[chosen[region]]
 
 
-def batch_rows(annotation: Annotation, depth: np.ndarray, libraries: int, among: np.ndarray | None = None) -> list[np.ndarray]:
+def batch_rows(
+    annotation: Annotation, depth: np.ndarray, libraries: int, among: np.ndarray | None = None
+) -> list[np.ndarray]:
     """All rows, or those `among` some whole regions, in batches that fit in memory."""
     rows, region = by_position(annotation)
     if among is not None:

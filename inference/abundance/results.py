@@ -38,13 +38,16 @@ class Plan(NamedTuple):
 def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict[str, store.Field]:
     summary = summarise(read_library(plan.paths, library), plan.rows, plan.catalogue, plan.kept.ravel())
     if plan.out:
-        tables.write_library(plan.out, plan.paths[0].parent, library, sample, summary, plan.catalogue, plan.bias_shape, depth, plan.pool)
+        tables.write_library(
+            plan.out, plan.paths[0].parent, library, sample, summary, plan.catalogue, plan.bias_shape, depth, plan.pool
+        )
 
     def axis(name: str) -> str:
         return "gene" if name.startswith("gene_") else "transcript"
 
     fields: dict[str, store.Field] = {
-        f"{kind}s/counts": (("library", kind), read_library(plan.paths, library, f".{kind}s")) for kind in ("exon", "junction")
+        f"{kind}s/counts": (("library", kind), read_library(plan.paths, library, f".{kind}s"))
+        for kind in ("exon", "junction")
     }
     for group, arrays in [("pooled", summary.pooled), ("unpooled", summary.unpooled)]:
         fields |= {f"{group}/{name}": (("library", axis(name)), values) for name, values in arrays.items()}
@@ -53,9 +56,14 @@ def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict
     return {name: field for name, field in fields.items() if field[1].size}
 
 
-def _skeleton(study: Study, batches: list[Fitted], plan: Plan, traits: pd.DataFrame, genes: pd.DataFrame, samples: pd.DataFrame) -> dict[str, xr.Dataset]:
+def _skeleton(
+    study: Study, batches: list[Fitted], plan: Plan, traits: pd.DataFrame, genes: pd.DataFrame, samples: pd.DataFrame
+) -> dict[str, xr.Dataset]:
     catalogue, libraries = plan.catalogue, {"library": samples.index.to_numpy(object)}
-    names = libraries | {"transcript": catalogue.transcripts.index.to_numpy(object), "gene": genes.index.to_numpy(object)}
+    names = libraries | {
+        "transcript": catalogue.transcripts.index.to_numpy(object),
+        "gene": genes.index.to_numpy(object),
+    }
     support = traits.support.groupby(catalogue.transcript).max().to_numpy(np.float32)
     pooled = {"note": stored.POOLED if plan.pool else stored.UNPOOLED}
     groups = {
@@ -92,14 +100,28 @@ def write_results(
     genes, libraries = stored.gene_table(catalogue, traits), study.describe(sum(batch.fates for batch in batches))
     depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
     if not depth.all():
-        raise InputError(f"no fragment of sample {first_few(samples.index[depth == 0])} lies on an annotated transcript")
+        raise InputError(
+            f"no fragment of sample {first_few(samples.index[depth == 0])} lies on an annotated transcript"
+        )
     chains = [own for batch in batches for own in batch.chains]
     kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
-    plan = Plan([batch.path for batch in batches], rows, catalogue, kept, genes.bias_shape.to_numpy(), settings.pool, out if with_tables else None)
-    finished = workers.map("Summarising", _finish_library, Shared(plan), range(len(samples)), samples.index, depth / depth[0])
+    plan = Plan(
+        [batch.path for batch in batches],
+        rows,
+        catalogue,
+        kept,
+        genes.bias_shape.to_numpy(),
+        settings.pool,
+        out if with_tables else None,
+    )
+    finished = workers.map(
+        "Summarising", _finish_library, Shared(plan), range(len(samples)), samples.index, depth / depth[0]
+    )
 
     names = samples.index.to_numpy(object)
-    groups = _skeleton(study, batches, plan, traits, genes, samples) | {"libraries": libraries.assign_coords(library=names)}
+    groups = _skeleton(study, batches, plan, traits, genes, samples) | {
+        "libraries": libraries.assign_coords(library=names)
+    }
     store.create(out / store.FILE, groups, attributes)
     with h5netcdf.File(out / store.FILE, "a") as file:
         for library, fields in enumerate(finished):

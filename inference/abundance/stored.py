@@ -20,7 +20,10 @@ _WORST = {"converged": "min", "steps": "max", "acceptance": "min", "r_hat": "max
 def kept_draws(draws: int, chains: int, cells: int) -> np.ndarray:
     """The numbers (chain, draw) of the draws that are stored, evenly spaced."""
     count = min(draws, int(np.clip(KEPT_VALUES // cells, *KEPT_DRAWS)))
-    return np.linspace(0, draws // chains - 1, -(-count // chains), dtype=int) + draws // chains * np.arange(chains)[:, None]
+    return (
+        np.linspace(0, draws // chains - 1, -(-count // chains), dtype=int)
+        + draws // chains * np.arange(chains)[:, None]
+    )
 
 
 def gene_table(catalogue: Catalogue, traits: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +36,9 @@ def gene_table(catalogue: Catalogue, traits: pd.DataFrame) -> pd.DataFrame:
 
 def dataset(table: pd.DataFrame, dimension: str) -> xr.Dataset:
     """Text as objects, which NetCDF stores at its own length."""
-    columns = {name: (dimension, column.to_numpy(object if column.dtype == "str" else None)) for name, column in table.items()}
+    columns = {
+        name: (dimension, column.to_numpy(object if column.dtype == "str" else None)) for name, column in table.items()
+    }
     labelled = not isinstance(table.index, pd.RangeIndex)
     return xr.Dataset(columns, {dimension: table.index.to_numpy(object)} if labelled else None)
 
@@ -42,7 +47,10 @@ def chain_groups(
     chains: Sequence[Chains], chosen: np.ndarray, catalogue: Catalogue, libraries: np.ndarray, gene_tpm: np.ndarray
 ) -> dict[str, xr.Dataset]:
     """ArviZ's groups for the `chosen` rows' genes. Their draws are scaled so that their medians are `gene_tpm`."""
-    rows, abundance = np.concatenate([own.rows for own in chains]), np.concatenate([own.abundance for own in chains], -1)
+    rows, abundance = (
+        np.concatenate([own.rows for own in chains]),
+        np.concatenate([own.abundance for own in chains], -1),
+    )
     transcripts, place = np.unique(catalogue.transcript[rows[chosen[rows]]], return_inverse=True)
     genes, gene = np.unique(catalogue.transcripts.gene_index.to_numpy()[transcripts], return_inverse=True)
     shape, abundance = abundance.shape[:3], abundance[..., chosen[rows]].reshape(-1, len(place))
@@ -63,7 +71,9 @@ def chain_groups(
 
     def counts(field: str, *dimensions: str) -> xr.Dataset:
         values = np.concatenate([getattr(own, field) for own in chains], axis=-1)
-        return xr.Dataset({"window_counts": ((*dimensions, "window"), values)}, by_window | (sampled if dimensions else {}))
+        return xr.Dataset(
+            {"window_counts": ((*dimensions, "window"), values)}, by_window | (sampled if dimensions else {})
+        )
 
     diverging = np.any([own.diverging for own in chains], axis=0)
     return {

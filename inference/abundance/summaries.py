@@ -67,7 +67,11 @@ def _scatter(values: np.ndarray, at: np.ndarray, size: int, otherwise: float) ->
 
 def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept: np.ndarray) -> Summary:
     """`rows` are the records' in the annotation, and `kept` the numbers of the draws to keep."""
-    gene_of, transcripts, genes = catalogue.transcripts.gene_index.to_numpy(), len(catalogue.transcripts), len(catalogue.genes)
+    gene_of, transcripts, genes = (
+        catalogue.transcripts.gene_index.to_numpy(),
+        len(catalogue.transcripts),
+        len(catalogue.genes),
+    )
     owner = catalogue.transcript[rows]
     by_transcript, by_gene = summing(owner, transcripts), summing(gene_of, genes)
     counts = by_transcript @ records["counts"]
@@ -98,7 +102,11 @@ def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept:
 
     point = merge @ records["pooled"][live_records]
     total = to_gene @ point
-    share, bounds, draws = point / total[gene], np.full((3, len(live)), np.nan), merge @ _draws(records, "pooled", live_records)
+    share, bounds, draws = (
+        point / total[gene],
+        np.full((3, len(live)), np.nan),
+        merge @ _draws(records, "pooled", live_records),
+    )
     totals, group_bounds = to_gene @ draws, np.full((3, catalogue.groups), np.nan)
     if draws.shape[1]:
         group_bounds = quantiles(to_group @ draws)
@@ -108,14 +116,24 @@ def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept:
     scale = 1e6 / max(total.sum(dtype=float), 1e-30)
     tpm = scale * share * total[gene]
     pooled = {"tpm": _scatter(tpm, live, transcripts, 0), "gene_tpm": _scatter(scale * total, live_genes, genes, 0)}
-    pooled |= {"share": shares(share), "lower": shares(np.minimum(bounds[0], share)), "upper": shares(np.maximum(bounds[2], share))}
+    pooled |= {
+        "share": shares(share),
+        "lower": shares(np.minimum(bounds[0], share)),
+        "upper": shares(np.maximum(bounds[2], share)),
+    }
     groups = {"tpm": to_group @ tpm, "lower": scale * group_bounds[0], "upper": scale * group_bounds[2]}
     if not draws.shape[1]:
         return Summary(pooled, unpooled, {}, groups, np.zeros((transcripts, 0), np.float32))
 
-    posterior = {"share": np.repeat(alone[:, None], len(kept), axis=1), "gene_tpm": _scatter(scale * totals[:, kept], live_genes, genes, 0)}
+    posterior = {
+        "share": np.repeat(alone[:, None], len(kept), axis=1),
+        "gene_tpm": _scatter(scale * totals[:, kept], live_genes, genes, 0),
+    }
     posterior["share"][live] = draws[:, kept]
-    draws, scale = merge @ _draws(records, "unpooled", live_records), 1e6 / max((counts / length).sum(dtype=float), 1e-30)
+    draws, scale = (
+        merge @ _draws(records, "unpooled", live_records),
+        1e6 / max((counts / length).sum(dtype=float), 1e-30),
+    )
     for prefix, values, at, size in [("", draws, live, transcripts), ("gene_", to_gene @ draws, live_genes, genes)]:
         for name, moment in zip(("log_tpm_mean", "log_tpm_sd"), _log_moments(values, scale), strict=True):
             unpooled[prefix + name] = _scatter(moment, at, size, np.nan)

@@ -33,38 +33,66 @@ Not pooled: each sample is fitted apart. Use these for tests between samples.
 POOLED = "Pooled: samples share information about isoform shares. More accurate, but not for tests between samples."
 
 
-def _expression(ids: pd.Index, sample: str, unpooled: dict[str, np.ndarray], prefix: str, mean: np.ndarray, shape: np.ndarray) -> pd.DataFrame:
+def _expression(
+    ids: pd.Index, sample: str, unpooled: dict[str, np.ndarray], prefix: str, mean: np.ndarray, shape: np.ndarray
+) -> pd.DataFrame:
     moments = {name: unpooled.get(prefix + name, np.nan) for name in ("log_tpm_mean", "log_tpm_sd")}
     return pd.DataFrame({ids.name: ids, "sample": sample, **moments, "nb_mean": mean, "nb_size": shape})
 
 
 def write_library(
-    out: Path, scratch: Path, library: int, sample: str, summary: Summary, catalogue: Catalogue, shape: np.ndarray, depth: float, pool: bool
+    out: Path,
+    scratch: Path,
+    library: int,
+    sample: str,
+    summary: Summary,
+    catalogue: Catalogue,
+    shape: np.ndarray,
+    depth: float,
+    pool: bool,
 ) -> None:
     """Its Salmon folder, and its part of each long table. `depth` is relative to the first library's."""
     ids, gene = catalogue.transcripts.index, catalogue.transcripts.gene_index.to_numpy()
     counts, length, group = summary.unpooled["counts"], summary.unpooled["length"], catalogue.group_names()
     tpm = 1e6 * counts / length / max((counts / length).sum(dtype=float), 1e-30)
-    quantities = {"Name": ids, "Length": catalogue.transcripts.length.array, "EffectiveLength": length, "TPM": tpm, "NumReads": counts}
+    quantities = {
+        "Name": ids,
+        "Length": catalogue.transcripts.length.array,
+        "EffectiveLength": length,
+        "TPM": tpm,
+        "NumReads": counts,
+    }
     salmon.write_sample(out / "salmon" / salmon.folder_name(sample), pd.DataFrame(quantities), summary.count_draws)
 
     shares = {name: summary.pooled[name] for name in ("share", "lower", "upper")}
-    members = pd.Series(ids[group != ""]).groupby(catalogue.transcripts.group_index.to_numpy()[group != ""]).agg(",".join)
+    members = (
+        pd.Series(ids[group != ""]).groupby(catalogue.transcripts.group_index.to_numpy()[group != ""]).agg(",".join)
+    )
     per_kilobase = 1000 * counts / length / depth
     by_gene = np.bincount(gene, per_kilobase)
     tables = {
         "shares": pd.DataFrame({"transcript_id": ids, "sample": sample, **shares, "group": group, "pooled": pool}),
         "groups": pd.DataFrame(
-            {"group": pd.unique(group[group != ""]), "transcripts": members.array, "sample": sample, **summary.groups, "pooled": pool}
+            {
+                "group": pd.unique(group[group != ""]),
+                "transcripts": members.array,
+                "sample": sample,
+                **summary.groups,
+                "pooled": pool,
+            }
         ),
         "expression": _expression(ids, sample, summary.unpooled, "", per_kilobase, shape[gene])[by_gene[gene] > 0],
-        "gene_expression": _expression(catalogue.genes.index, sample, summary.unpooled, "gene_", by_gene, shape)[by_gene > 0],
+        "gene_expression": _expression(catalogue.genes.index, sample, summary.unpooled, "gene_", by_gene, shape)[
+            by_gene > 0
+        ],
     }
     for name, table in tables.items():
         write_table(scratch / f"{name}{library}.tsv", table, header=library == 0)
 
 
-def finish_tables(out: Path, scratch: Path, catalogue: Catalogue, libraries: pd.DataFrame, genes: pd.DataFrame, pool: bool) -> None:
+def finish_tables(
+    out: Path, scratch: Path, catalogue: Catalogue, libraries: pd.DataFrame, genes: pd.DataFrame, pool: bool
+) -> None:
     """Join the long tables' parts, and write the rest from `fit.nc`."""
     for name in LONG:
         with (out / f"{name}.tsv").open("wb") as whole:
@@ -75,7 +103,10 @@ def finish_tables(out: Path, scratch: Path, catalogue: Catalogue, libraries: pd.
     with h5netcdf.File(out / store.FILE) as file:
         for name, group in WIDE.items():
             ids = (catalogue.genes if name.startswith("gene") else catalogue.transcripts).index
-            write_table(out / f"{name}.tsv", pd.DataFrame(file[group][name][...].T, ids, libraries.index).reset_index(allow_duplicates=True))
+            write_table(
+                out / f"{name}.tsv",
+                pd.DataFrame(file[group][name][...].T, ids, libraries.index).reset_index(allow_duplicates=True),
+            )
     write_table(out / "libraries.tsv", libraries.reset_index())
     write_table(out / "diagnostics.tsv", genes.dropna(axis=1, how="all").reset_index())
     (out / "README.txt").write_text(GUIDE.format(pooled=POOLED if pool else "Not pooled in this run."))

@@ -70,21 +70,28 @@ def gene_exons(fit: xr.DataTree, samples: pd.Index, reach: float) -> Iterator[Ex
 
     A table counts reads that only touch an exon, as if it were longer by `reach` bases.
     """
-    gene, counts = fit["transcripts"].gene_index.values, fit["unpooled"].counts.sel(library=samples).mean("library").values
+    gene, counts = (
+        fit["transcripts"].gene_index.values,
+        fit["unpooled"].counts.sel(library=samples).mean("library").values,
+    )
     total = np.bincount(gene, counts)[gene]
     major = (total >= LEAST_MEAN_COUNT) & (counts >= LEAST_SHARE * total)
     major &= pd.Series(counts).groupby(gene).rank(method="first", ascending=False).to_numpy() <= MOST_ISOFORMS
     transcript, stored = fit["annotation"].transcript_index.values, fit["exons"].dataset
     if not major.any():
         return
-    cells = _overlaps(stored_annotation(fit), np.flatnonzero(major[transcript]), stored[["start", "end", "strand"]].to_pandas())
+    cells = _overlaps(
+        stored_annotation(fit), np.flatnonzero(major[transcript]), stored[["start", "end", "strand"]].to_pandas()
+    )
     cells = cells.assign(transcript=transcript[cells.row], gene=gene[transcript[cells.row]])
     cells = cells[cells.groupby("exon").gene.transform("nunique") == 1].sort_values("gene")
     table, gc = stored.counts.values[stored.indexes["library"].get_indexer(samples)], stored.gc.values
     genes, sizes = np.unique(cells.gene, return_counts=True)
     for own, first, size in zip(genes, offsets(sizes), sizes, strict=False):
         part = cells.iloc[first : first + size]
-        (exons, row), (transcripts, column) = (np.unique(part[name], return_inverse=True) for name in ("exon", "transcript"))
+        (exons, row), (transcripts, column) = (
+            np.unique(part[name], return_inverse=True) for name in ("exon", "transcript")
+        )
         lengths = np.zeros((len(exons), len(transcripts)))
         lengths[row, column] = part.bases + reach
         if table[:, exons].any():
@@ -101,16 +108,28 @@ def make_gene(exons: Exons, study: Study) -> tuple[Gene, float]:
     columns = _padded(isoforms, [2, 4, 8])
     spare = _padded(rows, [8, 16, 32][columns // 4 :]) - rows
     gc = np.nan_to_num((exons.gc - np.nanmean(exons.gc)) / 0.1) if np.isfinite(exons.gc).any() else np.zeros(rows)
-    by_exon = np.c_[gc, gc**2 - (gc**2).mean()] * (rows > isoforms + np.array([1, 2]))  # only as many terms as exons allow
+    by_exon = np.c_[gc, gc**2 - (gc**2).mean()] * (
+        rows > isoforms + np.array([1, 2])
+    )  # only as many terms as exons allow
     covariates = np.pad(by_exon, [(0, spare), (0, 0)])[None]
     if study.covariates.size:
         parts = np.repeat(covariates, subjects, axis=0), np.repeat(study.covariates[:, None], rows + spare, axis=1)
         covariates = np.concatenate(parts, axis=2)
     level = np.log(exons.counts.sum() / (np.exp(study.offset).sum() * exons.lengths.sum()))
     limits = {name: values[0] for name, values in study.bounds.of(exons.counts, study.group[None]).items()}
-    counts, lengths = np.pad(exons.counts, [(0, 0), (0, spare)]), np.pad(exons.lengths, [(0, spare), (0, columns - isoforms)])
+    counts, lengths = (
+        np.pad(exons.counts, [(0, 0), (0, spare)]),
+        np.pad(exons.lengths, [(0, spare), (0, columns - isoforms)]),
+    )
     shape = np.float64(10) if study.negative_binomial else None
-    fields = counts, lengths[None], study.offset + level, covariates, study.group.astype(float), np.zeros((columns, columns))
+    fields = (
+        counts,
+        lengths[None],
+        study.offset + level,
+        covariates,
+        study.group.astype(float),
+        np.zeros((columns, columns)),
+    )
     return Gene(*fields, **limits, shape=shape), level
 
 
@@ -124,21 +143,41 @@ def _test_gene(exons: Exons, study: Study) -> tuple[dict[str, float], pd.DataFra
     before, after = abundance / abundance.sum(), abundance * np.exp(effect) / (abundance @ np.exp(effect))
     gradient = np.zeros(len(covariance))
     gradient[:isoforms], gradient[len(real) : len(real) + isoforms] = after - before, after
-    summary = {"effect": np.log(before @ np.exp(effect)), "error": np.sqrt(gradient @ covariance @ gradient), "converged": full.fitted.converged}
-    terms = dict(zip(("gc", "gc_squared"), parameters["coefficients"] / np.array([0.1, 0.01, *[1] * study.covariates.shape[1]]), strict=False))
+    summary = {
+        "effect": np.log(before @ np.exp(effect)),
+        "error": np.sqrt(gradient @ covariance @ gradient),
+        "converged": full.fitted.converged,
+    }
+    terms = dict(
+        zip(
+            ("gc", "gc_squared"),
+            parameters["coefficients"] / np.array([0.1, 0.01, *[1] * study.covariates.shape[1]]),
+            strict=False,
+        )
+    )
     summary |= terms if np.isfinite(exons.gc).any() else {}
     errors = np.sqrt(np.diag(covariance))
-    table = pd.DataFrame({"effect": effect, "error": errors[len(real) :][:isoforms], "log_abundance": np.log(abundance) + level}, exons.transcripts)
+    table = pd.DataFrame(
+        {"effect": effect, "error": errors[len(real) :][:isoforms], "log_abundance": np.log(abundance) + level},
+        exons.transcripts,
+    )
     table["log_abundance_error"] = errors[:isoforms]
     if not len(study.labels):
         return summary, table
-    summary["statistic"], summary["pvalue"] = permutation_test(null, real, study.bounds, study.labels, study.stratum, rng)
+    summary["statistic"], summary["pvalue"] = permutation_test(
+        null, real, study.bounds, study.labels, study.stratum, rng
+    )
     table["pvalue"] = summary["pvalue"] if isoforms == 1 else 1.0
     misfit = misfit_p_values(full)
     for index in range(isoforms * (isoforms > 1) * (summary["pvalue"] <= WORTH_ISOFORM_TESTS)):
         found = misfit[index]
         if found <= WORTH_ISOFORM_TESTS:
-            found = max(found, permutation_test(null, np.arange(len(real)) == index, study.bounds, study.labels, study.stratum, rng)[1])
+            found = max(
+                found,
+                permutation_test(null, np.arange(len(real)) == index, study.bounds, study.labels, study.stratum, rng)[
+                    1
+                ],
+            )
         table.loc[exons.transcripts[index], "pvalue"] = max(found, summary["pvalue"])
     return summary, table
 
@@ -147,7 +186,9 @@ def _test_genes(study: Study, genes: list[Exons]) -> list[tuple[dict[str, float]
     return [_test_gene(exons, study) for exons in genes]
 
 
-def make_study(design: Design, log_size: np.ndarray, bounds: Bounds, negative_binomial: bool, genes: int, seed: int) -> Study:
+def make_study(
+    design: Design, log_size: np.ndarray, bounds: Bounds, negative_binomial: bool, genes: int, seed: int
+) -> Study:
     """Labels are exchanged within the design's other categories. One with only pairs and singletons is a pairing."""
     group, others = (design.sides > 0).astype(int), design.covariates.drop(columns=design.column)
     stratum, cluster, columns = np.zeros(len(group), int), np.arange(len(group)), [np.zeros((len(group), 0))]
@@ -169,13 +210,25 @@ def make_study(design: Design, log_size: np.ndarray, bounds: Bounds, negative_bi
             least,
             "no gene can be significant" if least > 0.02 else "only a change in many genes can be significant",
         )
-    return Study(group, stratum, cluster, log_size, np.hstack(columns), bounds, negative_binomial, labels[: len(labels) * (least <= 0.02)], seed)
+    return Study(
+        group,
+        stratum,
+        cluster,
+        log_size,
+        np.hstack(columns),
+        bounds,
+        negative_binomial,
+        labels[: len(labels) * (least <= 0.02)],
+        seed,
+    )
 
 
 def _calls(table: pd.DataFrame, clusters: int) -> pd.DataFrame:
     effect, error = table.pop("effect") / np.log(2), table.pop("error") / np.log(2)
     reach = stdtrit(max(clusters - 2, 1), (1 + INTERVAL) / 2) * error
-    calls = pd.DataFrame({"log2_effect": effect, "lower": effect - reach, "upper": effect + reach, "standard_error": error}).join(table)
+    calls = pd.DataFrame(
+        {"log2_effect": effect, "lower": effect - reach, "upper": effect + reach, "standard_error": error}
+    ).join(table)
     if "pvalue" in calls:
         return calls.assign(qvalue=benjamini_hochberg(calls.pvalue.to_numpy()))
     return calls.assign(qvalue=np.nan, reason="too few samples for permutations: use the default model")
@@ -196,6 +249,9 @@ def read_genes(fit: xr.DataTree, samples: pd.Index) -> list[Exons]:
 def censored_calls(genes: list[Exons], study: Study, workers: Workers) -> dict[str, pd.DataFrame]:
     """Calls, indexed by the numbers of the fit's genes and transcripts."""
     tasks = [genes[at : at + GENES_PER_TASK] for at in range(0, len(genes), GENES_PER_TASK)]
-    summaries, tables = zip(*(result for task in workers.map("Testing genes", _test_genes, Shared(study), tasks) for result in task), strict=True)
+    summaries, tables = zip(
+        *(result for task in workers.map("Testing genes", _test_genes, Shared(study), tasks) for result in task),
+        strict=True,
+    )
     found = {"genes": pd.DataFrame(list(summaries), [exons.gene for exons in genes]), "transcripts": pd.concat(tables)}
     return {name: _calls(table, study.cluster.max() + 1) for name, table in found.items()}

@@ -44,7 +44,9 @@ def _flatten(parameters: Parameters) -> tuple[Array, Any]:
 
 def _expand(gene: Gene, flat: Array, unflatten: Any) -> tuple[Array, Array, Array, Array]:
     """`by_count`, and the log rates' Jacobian (subject, exon, parameter)."""
-    return *by_count(gene, log_rates(gene, unflatten(flat))), jax.jacfwd(lambda flat: log_rates(gene, unflatten(flat)))(flat)
+    return *by_count(gene, log_rates(gene, unflatten(flat))), jax.jacfwd(lambda flat: log_rates(gene, unflatten(flat)))(
+        flat
+    )
 
 
 def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
@@ -59,7 +61,9 @@ def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
         value, jacobian = value.sum() - precision @ trial**2 / 2, jacobian.reshape(-1, len(trial))
         gradient = slope.ravel() @ jacobian - precision * trial
         # A rate that the counts would send to zero bends as much as it pulls.
-        curvature = (jacobian.T * -bend.ravel()) @ jacobian + jnp.diag(precision + jnp.maximum(-gradient, 0) * is_abundance)
+        curvature = (jacobian.T * -bend.ravel()) @ jacobian + jnp.diag(
+            precision + jnp.maximum(-gradient, 0) * is_abundance
+        )
         newton = cho_solve((jnp.linalg.cholesky(curvature), True), gradient)
         better = trial, value, newton / jnp.maximum(jnp.abs(newton).max() / LONGEST_STEP, 1), gradient @ newton / 2
         worse = best, best_value, direction / 3, gain / 2
@@ -67,7 +71,9 @@ def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
 
     is_abundance = jnp.arange(len(flat)) < len(start["log_abundance"])
     first = flat, -jnp.inf, 0 * flat, jnp.inf, 0
-    best, value, _, gain, _ = jax.lax.while_loop(lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first)
+    best, value, _, gain, _ = jax.lax.while_loop(
+        lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first
+    )
     return Climbed(unflatten(best), value + gain, gain <= tolerance)
 
 

@@ -30,7 +30,9 @@ class Bounds(NamedTuple):
 
     def of(self, counts: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
         """Each subject's bounds (relabelling, subject), for the `counts` (subject, exon) and these labels."""
-        limits = np.broadcast_to([np.broadcast_to(self.lower, 2), np.broadcast_to(self.upper, 2)], (len(groups), 2, 2)).astype(float)
+        limits = np.broadcast_to(
+            [np.broadcast_to(self.lower, 2), np.broadcast_to(self.upper, 2)], (len(groups), 2, 2)
+        ).astype(float)
         if self.percentiles:
             for labels, own in zip(groups, limits, strict=True):
                 for side in range(2):
@@ -51,26 +53,39 @@ class Estimate(NamedTuple):
     def covariance(self, cluster: np.ndarray) -> np.ndarray:
         """The sandwich over clusters of subjects, which allows for overdispersion."""
         scores = np.eye(cluster.max() + 1)[cluster].T @ self.errors.scores
-        return self.errors.covariance @ scores.T @ scores @ self.errors.covariance * len(scores) / max(len(scores) - 2, 1)
+        return (
+            self.errors.covariance @ scores.T @ scores @ self.errors.covariance * len(scores) / max(len(scores) - 2, 1)
+        )
 
 
 def _one(program: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    return jax.tree.map(itemgetter(0), program(*jax.tree.map(lambda values: np.asarray(values)[None], arguments), **options))
+    return jax.tree.map(
+        itemgetter(0), program(*jax.tree.map(lambda values: np.asarray(values)[None], arguments), **options)
+    )
 
 
 def _climb(gene: Gene, start: dict[str, np.ndarray], tolerance: float, **varied: np.ndarray) -> Climbed:
     """For each row of the `varied` fields; or once, with no such axis, if there are none."""
     count = len(varied["group"]) if varied else 1
-    fields = {name: np.broadcast_to(getattr(gene, name), (count, *getattr(gene, name).shape)) for name in ("group", "lower", "upper", "free")}
+    fields = {
+        name: np.broadcast_to(getattr(gene, name), (count, *getattr(gene, name).shape))
+        for name in ("group", "lower", "upper", "free")
+    }
     starts = {name: np.broadcast_to(values, (count, values.shape[-1])) for name, values in start.items()}
     fields = {name: values.astype(float) for name, values in (fields | varied).items()}
     fitted = map_chunks(fit_relabelled, AT_ONCE, fields, starts, gene=gene, tolerance=np.float64(tolerance))
     return fitted if varied else jax.tree.map(itemgetter(0), fitted)
 
 
-def estimate(gene: Gene, start: dict[str, np.ndarray] | None = None, tolerance: float = 1e-4, fit_shape: bool = False) -> Estimate:
+def estimate(
+    gene: Gene, start: dict[str, np.ndarray] | None = None, tolerance: float = 1e-4, fit_shape: bool = False
+) -> Estimate:
     """The maximum. The negative binomial's shape is profiled in turn with the rest, if asked."""
-    sizes = {"log_abundance": gene.free.shape[0], "effect": gene.free.shape[1], "coefficients": gene.covariates.shape[-1]}
+    sizes = {
+        "log_abundance": gene.free.shape[0],
+        "effect": gene.free.shape[1],
+        "coefficients": gene.covariates.shape[-1],
+    }
     fitted = _climb(gene, start or {name: np.zeros(size) for name, size in sizes.items()}, tolerance)
     errors = _one(find_errors, fitted.parameters, gene)
     if not fit_shape or gene.shape is None:
@@ -82,7 +97,12 @@ def estimate(gene: Gene, start: dict[str, np.ndarray] | None = None, tolerance: 
 
 
 def permutation_test(
-    null: Estimate, tested: np.ndarray, bounds: Bounds, labels: np.ndarray, stratum: np.ndarray, rng: np.random.Generator
+    null: Estimate,
+    tested: np.ndarray,
+    bounds: Bounds,
+    labels: np.ndarray,
+    stratum: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[float, float]:
     """The likelihood ratio statistic for freeing the `tested` (isoform,) effects of a fit with none, and its p-value.
 
@@ -125,12 +145,19 @@ def misfit_p_values(full: Estimate) -> np.ndarray:
     lengths, effects = full.gene.lengths.mean(axis=0), parameters["effect"]
     real = lengths.any(axis=1)
     weight = errors.exon_scores[:, :, :size].sum(axis=(0, 2))
-    strays = (weight * errors.residuals.mean(axis=0) ** 2).sum() / weight.sum() * real.sum() / max(real.sum() - lengths.any(axis=0).sum(), 1)
+    strays = (
+        (weight * errors.residuals.mean(axis=0) ** 2).sum()
+        / weight.sum()
+        * real.sum()
+        / max(real.sum() - lengths.any(axis=0).sum(), 1)
+    )
     response = (errors.exon_scores @ errors.covariance[:, size : 2 * size]).sum(axis=0)
     return 2 * ndtr(-np.abs(effects) / np.sqrt(strays * (response**2).sum(axis=0) + 1e-12))
 
 
-def estimate_paper(counts: np.ndarray, lengths: np.ndarray, total: np.ndarray, gc: np.ndarray, group: np.ndarray, bounds: Bounds) -> pd.DataFrame:
+def estimate_paper(
+    counts: np.ndarray, lengths: np.ndarray, total: np.ndarray, gc: np.ndarray, group: np.ndarray, bounds: Bounds
+) -> pd.DataFrame:
     """The paper's own fit: log theta for each isoform, one effect for them all, and the terms of raw GC and GC^2.
 
     `counts` and `gc` are (subject, exon), `lengths` (subject, exon, isoform), and `total` and `group` (subject,).
@@ -141,11 +168,21 @@ def estimate_paper(counts: np.ndarray, lengths: np.ndarray, total: np.ndarray, g
     whitening = np.linalg.inv(np.linalg.cholesky(np.cov(raw.reshape(-1, 2).T))).T
     limits = {name: values[0] for name, values in bounds.of(counts, group[None]).items()}
     fields = counts * 1.0, lengths * 1.0, np.log(total) + level, (raw - middle) @ whitening, group * 1.0
-    null, full = (estimate(Gene(*fields, np.full((isoforms, 1), free), **limits, shape=None), tolerance=1e-9) for free in (0.0, 1.0))
+    null, full = (
+        estimate(Gene(*fields, np.full((isoforms, 1), free), **limits, shape=None), tolerance=1e-9)
+        for free in (0.0, 1.0)
+    )
     to_raw = np.eye(isoforms + 3)
     to_raw[-2:, -2:], to_raw[:isoforms, -2:] = whitening, -middle @ whitening
-    values = to_raw @ np.concatenate([full.fitted.parameters[name] for name in ORDER]) + level * (np.arange(isoforms + 3) < isoforms)
+    values = to_raw @ np.concatenate([full.fitted.parameters[name] for name in ORDER]) + level * (
+        np.arange(isoforms + 3) < isoforms
+    )
     names = [*(f"log_theta{index + 1}" for index in range(isoforms)), "group", "gc", "gc2"]
-    table = pd.DataFrame({"estimate": values, "standard_error": np.sqrt(np.diag(to_raw @ full.errors.covariance @ to_raw.T))}, names)
-    table.attrs = {"log_likelihood": full.errors.log_likelihood, "statistic": 2 * (full.errors.log_likelihood - null.errors.log_likelihood)}
+    table = pd.DataFrame(
+        {"estimate": values, "standard_error": np.sqrt(np.diag(to_raw @ full.errors.covariance @ to_raw.T))}, names
+    )
+    table.attrs = {
+        "log_likelihood": full.errors.log_likelihood,
+        "statistic": 2 * (full.errors.log_likelihood - null.errors.log_likelihood),
+    }
     return table

@@ -29,9 +29,20 @@ def _each(shared: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def default_chains(rows: Rows, design: np.ndarray, learned: Learned, labels: xr.DataArray, seed: int) -> xr.DataTree:
-    model = partial(changes.hierarchy, prior=learned.variance_prior, weights=learned.weights[1:] / learned.weights[1:].sum())
+    model = partial(
+        changes.hierarchy,
+        prior=learned.variance_prior,
+        weights=learned.weights[1:].astype(float) / learned.weights[1:].sum(),
+    )
     data = changes.Observations(rows.values, rows.error, _each(design, rows.values), rows.level)
-    return sample_rows(model, _regression_start(rows.values, design) | {"variance": rows.variance[:, 0]}, data, labels, DIMENSIONS, seed)
+    return sample_rows(
+        model,
+        _regression_start(rows.values, design) | {"variance": rows.variance[:, 0]},
+        data,
+        labels,
+        DIMENSIONS,
+        seed,
+    )
 
 
 def mmdiff_chains(rows: Rows, design: np.ndarray, labels: xr.DataArray, seed: int) -> xr.DataTree:
@@ -40,13 +51,21 @@ def mmdiff_chains(rows: Rows, design: np.ndarray, labels: xr.DataArray, seed: in
     return sample_rows(mmdiff.model, start, data, labels, DIMENSIONS | {"variance": ["group"]}, seed)
 
 
-def pattern_chains(values: np.ndarray, chosen: np.ndarray, group: np.ndarray, prior: Any, labels: xr.DataArray, seed: int) -> xr.DataTree:
+def pattern_chains(
+    values: np.ndarray, chosen: np.ndarray, group: np.ndarray, prior: Any, labels: xr.DataArray, seed: int
+) -> xr.DataTree:
     """With a mean for every group. `values` has all the rows, since GaGa shifts them together."""
     normal = isinstance(prior, lnnmv.Prior)
     values, member = (values if normal else positive(values))[chosen], np.eye(group.max() + 1)[group]
     model = partial(lnnmv.model if normal else gaga.model, block=group, blocks=member.shape[1], prior=prior)
-    spread = {"variance": np.full(len(values), prior.typical_variance)} if normal else {"shape": np.full(len(values), prior.typical_shape)}
-    return sample_rows(model, {"means": values @ member / member.sum(axis=0)} | spread, values, labels, DIMENSIONS, seed)
+    spread = (
+        {"variance": np.full(len(values), prior.typical_variance)}
+        if normal
+        else {"shape": np.full(len(values), prior.typical_shape)}
+    )
+    return sample_rows(
+        model, {"means": values @ member / member.sum(axis=0)} | spread, values, labels, DIMENSIONS, seed
+    )
 
 
 def censored_chains(genes: list[Exons], study: Study, ids: pd.Index, seed: int) -> xr.DataTree:
@@ -57,7 +76,10 @@ def censored_chains(genes: list[Exons], study: Study, ids: pd.Index, seed: int) 
         rows, columns = shape - exons.lengths.shape
         lengths, counts = np.pad(exons.lengths, [(0, rows), (0, columns)]), np.pad(exons.counts, [(0, 0), (0, rows)])
         own = make_gene(exons, study)[0]
-        gene = make_gene(exons._replace(counts=counts, lengths=lengths, gc=np.pad(exons.gc, (0, rows), constant_values=np.nan)), study)[0]
+        gene = make_gene(
+            exons._replace(counts=counts, lengths=lengths, gc=np.pad(exons.gc, (0, rows), constant_values=np.nan)),
+            study,
+        )[0]
         gene = gene._replace(free=np.diag(gene.lengths.any(axis=(0, 1)) * 1.0), lower=own.lower, upper=own.upper)
         fits.append(estimate(gene, fit_shape=True))
     data, start = jax.tree.map(lambda *values: np.stack(values), *[(fit.gene, fit.fitted.parameters) for fit in fits])

@@ -31,7 +31,9 @@ def prepare(measured: Measured | Usage, design: np.ndarray, values: np.ndarray |
     values = measured.values if values is None else values
     own = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
     precise = error.mean(axis=1) <= np.quantile(error.mean(axis=1), 0.3)
-    variance = (degrees * own.clip(0) + IMAGINED_DEGREES * np.median(own[precise].clip(0))) / (degrees + IMAGINED_DEGREES)
+    variance = (degrees * own.clip(0) + IMAGINED_DEGREES * np.median(own[precise].clip(0))) / (
+        degrees + IMAGINED_DEGREES
+    )
     depth = measured.fragments.mean(axis=1)
     level = np.searchsorted(np.sort(depth), depth) / len(depth)
     return Rows(values, error, variance[:, None] + LEAST_VARIANCE, level)
@@ -50,7 +52,9 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
         weights = 1 / (total * factor)
         fitted = regress(values, weights, design)
         free = 1 - weights * ((design @ fitted.covariance) * design).sum(axis=2)
-        scale = (fitted.squares + IMAGINED_DEGREES * np.median(fitted.squares) / degrees + 1e-9) / (degrees + IMAGINED_DEGREES)
+        scale = (fitted.squares + IMAGINED_DEGREES * np.median(fitted.squares) / degrees + 1e-9) / (
+            degrees + IMAGINED_DEGREES
+        )
         squares = weights * (values - fitted.coefficients @ design.T) ** 2 / scale[:, None]
         usual = squares.sum() / free.sum() + 1e-9
         factor *= ((squares.sum(axis=0) / usual + IMAGINED_ROWS / factor) / (free.sum(axis=0) + IMAGINED_ROWS)) ** 1.3

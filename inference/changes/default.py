@@ -12,7 +12,9 @@ from inference.changes.measurements import Measured
 from inference.changes.sharing import Judged, presence, share_evidence
 from inference.changes.tables import Table, Tables
 from inference.changes.verdicts import Verdict, benjamini_hochberg, calls, false_shares
-from models.changes import KNOTS, Contrast
+from models.changes import KINDS, KNOTS, Contrast
+
+LEAST_SIZE = 1.5  # of effects, in standard errors of the better measured rows
 
 
 class Analysis(NamedTuple):
@@ -32,13 +34,18 @@ def _least_q_value(rows: Contrast, prior: np.ndarray) -> float:
     return min(benjamini_hochberg(p_values).min() * len(score) / len(top), 1.0)
 
 
-def _judge(table: Table, design: np.ndarray, threshold: float, prior: np.ndarray | None) -> tuple[Judged, Learned | None, float]:
+def _judge(
+    table: Table, design: np.ndarray, threshold: float, prior: np.ndarray | None
+) -> tuple[Judged, Learned | None, float]:
     fields = np.zeros((5, len(table.tested)))
     if table.rows is None:
         return Judged(table.tested, fields[0], Verdict(*fields[1:])), None, 1.0
     rows = contrast(table.rows, design, table.added_variance)
     prior = learn_variance_prior(rows) if prior is None else prior
     evidence = weigh_evidence(rows, prior)
+    # Effects no larger than the noise cannot be told from a slight misfit of the noise, so none is believed in.
+    visible = np.abs(KINDS[:, 0]) >= min(LEAST_SIZE * np.sqrt(np.quantile(rows.uncertainty, 0.25)), 1)
+    evidence = evidence._replace(log_factor=np.where(visible, evidence.log_factor, np.float32(-1e4)))
     learned = Learned(prior, learn_shares(evidence.log_factor))
     log_factor, verdict = judge(evidence, learned.weights, threshold)
     fields[:, table.tested] = [log_factor, *verdict]
@@ -46,7 +53,11 @@ def _judge(table: Table, design: np.ndarray, threshold: float, prior: np.ndarray
 
 
 def analyse(
-    tables: Tables, design: np.ndarray, threshold: float, support: np.ndarray | None = None, priors: dict[str, np.ndarray] | None = None
+    tables: Tables,
+    design: np.ndarray,
+    threshold: float,
+    support: np.ndarray | None = None,
+    priors: dict[str, np.ndarray] | None = None,
 ) -> Analysis:
     """`threshold` is the log of the fold. Each table's variance prior is learned, unless it is among `priors`."""
     judged, learned, floors = {}, {}, {}
@@ -60,7 +71,12 @@ def analyse(
         if support is None:
             support = measured.fragments.sum(axis=1) / measured.overdispersion[:, 0] / 2
         share = molecules / np.bincount(tables.gene, molecules)[tables.gene]
-        shared = share_evidence(*(judged[name] for name in ("transcripts", "genes", "usage")), tables.gene, share, presence(np.nan_to_num(support)))
+        shared = share_evidence(
+            *(judged[name] for name in ("transcripts", "genes", "usage")),
+            tables.gene,
+            share,
+            presence(np.nan_to_num(support)),
+        )
         verdicts |= {"transcripts": shared.transcripts, "usage": shared.usage}
         floors["transcripts"] = min(floors["transcripts"], 2 * floors["genes"], 2 * floors["usage"])
         tested = np.bincount(tables.gene, judged["usage"].tested) > 0

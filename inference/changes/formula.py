@@ -36,7 +36,11 @@ class Design(NamedTuple):
     def sides(self) -> np.ndarray:
         """1 for libraries of the first level, -1 for those of the second, else 0."""
         values = self.covariates[self.column]
-        return np.zeros(len(values), int) if self.levels is None else (1 * (values == self.levels[0]) - (values == self.levels[1])).to_numpy()
+        return (
+            np.zeros(len(values), int)
+            if self.levels is None
+            else (1 * (values == self.levels[0]) - (values == self.levels[1])).to_numpy()
+        )
 
 
 def _typed(name: str, values: pd.Series) -> pd.Series:
@@ -46,7 +50,9 @@ def _typed(name: str, values: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
     if numbers.notna().mean() > 0.5 and numbers.nunique() > 2 and not re.search(_LABELS, column_key(name)):
         if not np.isfinite(numbers).all():
-            raise InputError(f"{name} is a number in most samples, but {values[~np.isfinite(numbers)].iloc[0]!r} in {values.index[~np.isfinite(numbers)][0]}")
+            raise InputError(
+                f"{name} is a number in most samples, but {values[~np.isfinite(numbers)].iloc[0]!r} in {values.index[~np.isfinite(numbers)][0]}"
+            )
         if not ((np.diff(np.unique(numbers)) == 1).all() and numbers.value_counts().min() > 1):
             return numbers.astype(float)
     levels = pd.Index(values.unique())
@@ -56,7 +62,9 @@ def _typed(name: str, values: pd.Series) -> pd.Series:
 
 
 def _find(name: str, choices: Sequence[str], kind: str) -> str:
-    found = [choice for choice in choices if choice == name] or [choice for choice in choices if column_key(choice) == column_key(name)]
+    found = [choice for choice in choices if choice == name] or [
+        choice for choice in choices if column_key(choice) == column_key(name)
+    ]
     if not found:
         raise InputError(f"there is no {kind} called {name}; there are {', '.join(choices) or 'none'}")
     return found[0]
@@ -65,7 +73,9 @@ def _find(name: str, choices: Sequence[str], kind: str) -> str:
 def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
     if not isinstance(values.dtype, pd.CategoricalDtype):
         if named:
-            raise InputError(f"{values.name} is taken as a number: give --contrast {values.name} alone, or write C({values.name}) in --design")
+            raise InputError(
+                f"{values.name} is taken as a number: give --contrast {values.name} alone, or write C({values.name}) in --design"
+            )
         return None
     levels = list(values.cat.categories)
     if len(levels) < 2:
@@ -81,7 +91,10 @@ def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
 
 def _confounded(covariates: pd.DataFrame, column: str) -> str:
     """The fewest other columns that determine `column`."""
-    blocks = {name: pd.get_dummies(values).to_numpy(float) if values.dtype == "category" else values.to_numpy()[:, None] for name, values in covariates.items()}
+    blocks = {
+        name: pd.get_dummies(values).to_numpy(float) if values.dtype == "category" else values.to_numpy()[:, None]
+        for name, values in covariates.items()
+    }
     own, ones = blocks.pop(column), np.ones((len(covariates), 1))
 
     def overlap(names: list) -> int:
@@ -104,12 +117,23 @@ def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = (
         written = sorted(parsed.required_variables, key=formula.rfind)
         if not written:
             raise InputError("--design names no column of the sample sheet")
-        columns = {str(name): samples[_find(name, list(samples.columns), "column of the sample sheet")] for name in written}
+        columns = {
+            str(name): samples[_find(name, list(samples.columns), "column of the sample sheet")] for name in written
+        }
         forced = [name for name in columns if re.search(rf"\bC\(\s*`?{re.escape(name)}\b", formula)]
-        covariates = pd.DataFrame({name: values.astype("category") if name in forced else _typed(name, values) for name, values in columns.items()})
-        full = parsed.get_model_matrix(covariates, output="numpy", context={"number": lambda values: values.astype(float)})
+        covariates = pd.DataFrame(
+            {
+                name: values.astype("category") if name in forced else _typed(name, values)
+                for name, values in columns.items()
+            }
+        )
+        full = parsed.get_model_matrix(
+            covariates, output="numpy", context={"number": lambda values: values.astype(float)}
+        )
     except (FormulaicError, SyntaxError, AttributeError) as error:
-        raise InputError(f"--design {formula!r} is not a formula like '~ batch + condition': {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"--design {formula!r} is not a formula like '~ batch + condition': {str(error).splitlines()[0]}"
+        ) from error
     column = _find(contrast[0], list(covariates), "column in --design") if contrast else written[-1]
     as_number = re.search(rf"\bnumber\(\s*`?{re.escape(column)}\b", formula)
     if as_number:
@@ -127,11 +151,17 @@ def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = (
     # The effect is a weighted sum of the samples. All else that the design can express is nuisance.
     size = np.abs(matrix).max(axis=0) + 1e-300
     weights = np.linalg.pinv((matrix / size).T, 1e-9) @ (wanted / size)
-    if not wanted.any() or not np.allclose(weights @ matrix / size, wanted / size, atol=1e-7 * np.abs(wanted / size).max()):
-        raise InputError(f"{column} is confounded with {_confounded(covariates, column)}: no test can separate their effects")
+    if not wanted.any() or not np.allclose(
+        weights @ matrix / size, wanted / size, atol=1e-7 * np.abs(wanted / size).max()
+    ):
+        raise InputError(
+            f"{column} is confounded with {_confounded(covariates, column)}: no test can separate their effects"
+        )
     effect = weights / (weights @ weights)
     basis, strengths, _ = np.linalg.svd((matrix - np.outer(effect, weights @ matrix)) / size, full_matrices=False)
     design = Design(np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect], covariates, column, levels)
     if design.degrees < 1:
-        raise InputError(f"the study has no replicates under {formula}: a test needs at least two samples that are alike")
+        raise InputError(
+            f"the study has no replicates under {formula}: a test needs at least two samples that are alike"
+        )
     return design

@@ -14,20 +14,21 @@ from inference.changes.contrasts import LEAST_VARIANCE
 from inference.changes.verdicts import Verdict, beyond, mix
 from inference.engines.batching import as_key, batched, map_chunks
 from inference.engines.quadrature import evenly, log_spaced, maximise
-from models.changes import KNOTS, SCALES, Contrast, effect_posterior, model
+from models.changes import ANY_EFFECT, KINDS, KNOTS, NO_EFFECT, Contrast, effect_posterior, model
 
 NODES = 32
 CHUNK = 1024
 PRIOR_ROWS = 4096
 MOST_VARIANCE = 30.0
 DEGREES = (2.0, 20.0)  # the bounds on the variance prior's
-# Noise that all rows share looks like many small changes. So the prior never favours change, however many rows do.
-LEAST_UNCHANGED = 0.5
+# Calls take the learned odds against change times this, since real noise has heavier tails than the model's; and at
+# least evens, since noise that all rows share looks like many small changes.
+CAUTION = 2.0
 IMAGINED_UNCHANGED = 10.0  # rows, that weigh against any change at all
 
 
 class Evidence(NamedTuple):
-    """Arrays are (row, scale of the effect)."""
+    """Arrays are (row, kind of the effect)."""
 
     log_factor: np.ndarray  # of Bayes, against no change
     mean: np.ndarray
@@ -36,41 +37,43 @@ class Evidence(NamedTuple):
 
 class Learned(NamedTuple):
     variance_prior: np.ndarray
-    weights: np.ndarray  # of no change, then of each scale
+    weights: np.ndarray  # of no change, then of each kind
 
 
-def _joint(row: Contrast, prior: Array, scales: Array) -> tuple[Array, Array]:
-    """Variances (node,) that cover the row's posterior, and the log mass (scale, node) at each."""
+def _joint(row: Contrast, prior: Array, kinds: Array) -> tuple[Array, Array]:
+    """Variances (node,) that cover the row's posterior, and the log mass (kind, node) at each."""
     width = jnp.exp(jnp.minimum(6 * jnp.sqrt(2 / row.degrees) + (40 / row.degrees) ** 2, 30))
-    least, most = (row.assumed * (row.squares + extra) / row.degrees for extra in (0, row.estimate**2 / row.uncertainty))
+    least, most = (
+        row.assumed * (row.squares + extra) / row.degrees for extra in (0, row.estimate**2 / row.uncertainty)
+    )
     low = jnp.clip(least / width - row.error, jnp.maximum(LEAST_VARIANCE, jnp.exp(prior[1:].min() - 3)), MOST_VARIANCE)
     high = jnp.clip(jnp.minimum(most, 2 * least) * width - row.error / width, 4 * low, 4 * MOST_VARIANCE)
     nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
 
-    def density(scale: Array, variance: Array) -> Array:
-        return log_density(model, (row, prior, scale), {}, {"variance": variance})[0]
+    def density(kind: Array, variance: Array) -> Array:
+        return log_density(model, (row, prior, kind), {}, {"variance": variance})[0]
 
-    return nodes, jax.vmap(jax.vmap(density, (None, 0)), (0, None))(scales, nodes) + log_weights
+    return nodes, jax.vmap(jax.vmap(density, (None, 0)), (0, None))(kinds, nodes) + log_weights
 
 
 def _marginal(row: Contrast, prior: Array) -> tuple[Array, Array]:
     """With an effect so free that it says nothing of the variance."""
-    return jax.value_and_grad(lambda prior: jax.nn.logsumexp(_joint(row, prior, jnp.array([100.0]))[1]))(prior)
+    return jax.value_and_grad(lambda prior: jax.nn.logsumexp(_joint(row, prior, ANY_EFFECT)[1]))(prior)
 
 
 def _evidence(row: Contrast, prior: Array) -> Evidence:
-    nodes, joint = _joint(row, prior, jnp.append(0, SCALES))
+    nodes, joint = _joint(row, prior, np.r_[NO_EFFECT, KINDS])
     chance, marginal = jax.nn.softmax(joint[1:]), jax.nn.logsumexp(joint, axis=1)
-    means, variances = effect_posterior(row, nodes, SCALES[:, None])
+    means, variances = effect_posterior(row, nodes, KINDS.T[..., None])
     mean = (chance * means).sum(axis=1)
     return Evidence(marginal[1:] - marginal[0], mean, (chance * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
 
 
-def _draw(row: Contrast, seed: Array, prior: Array, scales: Array, weights: Array) -> tuple[Array, Array]:
-    (nodes, joint), (pick, noise) = _joint(row, prior, scales), jax.random.split(as_key(seed))
+def _draw(row: Contrast, seed: Array, prior: Array, kinds: Array, weights: Array) -> tuple[Array, Array]:
+    (nodes, joint), (pick, noise) = _joint(row, prior, kinds), jax.random.split(as_key(seed))
     chance = jax.nn.softmax(joint + jnp.log(weights)[:, None], axis=None).ravel()
-    scale, node = jnp.divmod(jnp.minimum((chance.cumsum() < jax.random.uniform(pick)).sum(), len(chance) - 1), NODES)
-    mean, variance = effect_posterior(row, nodes[node], scales[scale])
+    kind, node = jnp.divmod(jnp.minimum((chance.cumsum() < jax.random.uniform(pick)).sum(), len(chance) - 1), NODES)
+    mean, variance = effect_posterior(row, nodes[node], kinds[kind])
     return mean + jnp.sqrt(variance) * jax.random.normal(noise), nodes[node]
 
 
@@ -93,10 +96,14 @@ def weigh_evidence(rows: Contrast, variance_prior: np.ndarray) -> Evidence:
     return map_chunks(_evidences, CHUNK, rows, prior=variance_prior.astype(np.float32))
 
 
-def draw_rows(rows: Contrast, seeds: np.ndarray, variance_prior: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An effect and a variance for each row from its posterior, where effects have these `scales` and `weights`."""
-    options = {"prior": variance_prior, "scales": scales, "weights": weights}
-    return map_chunks(_draws, CHUNK, rows, seeds, **{name: values.astype(np.float32) for name, values in options.items()})
+def draw_rows(
+    rows: Contrast, seeds: np.ndarray, variance_prior: np.ndarray, kinds: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An effect and a variance for each row from its posterior, where effects have these `kinds` and `weights`."""
+    options = {"prior": variance_prior, "kinds": kinds, "weights": weights}
+    return map_chunks(
+        _draws, CHUNK, rows, seeds, **{name: values.astype(np.float32) for name, values in options.items()}
+    )
 
 
 def learn_shares(log_factors: np.ndarray, cautious: bool = True) -> np.ndarray:
@@ -110,15 +117,18 @@ def learn_shares(log_factors: np.ndarray, cautious: bool = True) -> np.ndarray:
     weights = imagined / imagined.sum()
     for _ in range(60):
         counts = weights * ((1 / (likelihood @ weights.astype(likelihood.dtype))) @ likelihood) + imagined
-        counts[0] = max(counts[0], cautious * LEAST_UNCHANGED / (1 - LEAST_UNCHANGED) * counts[1:].sum())
         weights = counts / counts.sum()
-    return weights
+    if cautious:
+        weights[0] = max(CAUTION * weights[0], weights[1:].sum())
+    return weights / weights.sum()
 
 
 def judge(evidence: Evidence, weights: np.ndarray, threshold: float) -> tuple[np.ndarray, Verdict]:
     """Each row's log Bayes factor for a change of any size, and the verdict."""
     log_odds = evidence.log_factor + np.log(weights[1:] / weights[0]).astype(np.float32)
     total = logsumexp(log_odds, axis=1, keepdims=True)
-    ways = Verdict(np.exp(log_odds - total), evidence.mean, evidence.variance, beyond(evidence.mean, evidence.variance, threshold))
+    ways = Verdict(
+        np.exp(log_odds - total), evidence.mean, evidence.variance, beyond(evidence.mean, evidence.variance, threshold)
+    )
     log_factor = total[:, 0] - np.log(weights[1:].sum() / weights[0])
     return log_factor, mix(ways)._replace(chance=np.exp(-np.logaddexp(0, -total[:, 0].astype(float))))

@@ -43,7 +43,10 @@ class Usage(NamedTuple):
 
     @property
     def fragments(self) -> np.ndarray:
-        return np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))[:, None] + 0 * self.own.fragments
+        return (
+            np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))[:, None]
+            + 0 * self.own.fragments
+        )
 
     @property
     def values(self) -> np.ndarray:
@@ -83,7 +86,9 @@ def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]
     per_fragment = np.exp(-rows.log_length) + 0 * table.counts
     molecules = table.counts * per_fragment
     # A gene with no fragments in a library has there the length that it has in the others.
-    prior = (table.counts.mean(axis=1, keepdims=True) + 1e-3) / (total @ (table.counts.mean(axis=1, keepdims=True) + 1e-3))[gene]
+    prior = (table.counts.mean(axis=1, keepdims=True) + 1e-3) / (
+        total @ (table.counts.mean(axis=1, keepdims=True) + 1e-3)
+    )[gene]
     padded = table.counts + 0.5 * prior
     fragments, padded_molecules = total @ table.counts, padded * per_fragment
     own_variance = molecules * per_fragment if table.variance is None else molecules**2 * table.variance
@@ -92,11 +97,19 @@ def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]
     log_length = np.log((total @ padded) / (total @ padded_molecules))
     genes = Measured(fragments, log_length, _overdispersion(gene_variance / gene_molecules**2 * fragments, fragments))
 
-    rest, rest_molecules = np.maximum(fragments[gene] - table.counts, 0), np.maximum(gene_molecules[gene] - molecules, 1e-20)
-    rest_length = np.log(np.maximum((total @ padded)[gene] - padded, 1e-9) / np.maximum((total @ padded_molecules)[gene] - padded_molecules, 1e-12))
+    rest, rest_molecules = (
+        np.maximum(fragments[gene] - table.counts, 0),
+        np.maximum(gene_molecules[gene] - molecules, 1e-20),
+    )
+    rest_length = np.log(
+        np.maximum((total @ padded)[gene] - padded, 1e-9)
+        / np.maximum((total @ padded_molecules)[gene] - padded_molecules, 1e-12)
+    )
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         between, rest_variance = covariance - own_variance, gene_variance[gene] - 2 * covariance + own_variance
-        odds_variance = own_variance / molecules**2 + rest_variance / rest_molecules**2 - 2 * between / (molecules * rest_molecules)
+        odds_variance = (
+            own_variance / molecules**2 + rest_variance / rest_molecules**2 - 2 * between / (molecules * rest_molecules)
+        )
         informative = table.counts * rest / (fragments[gene] + 1e-9)
         overdispersion = _overdispersion(odds_variance * informative, informative)
     return genes, Usage(rows._replace(overdispersion=overdispersion), Measured(rest, rest_length, overdispersion))

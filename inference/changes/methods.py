@@ -33,11 +33,15 @@ def _tested(tables: Tables) -> dict[str, tuple[Table, Rows]]:
     return {name: (table, table.rows) for name, table in tables.by_name.items() if table.rows is not None}
 
 
-def _default(tables: Tables, design: Design, threshold: float, support: np.ndarray | None, chosen: Chosen | None) -> Tested:
+def _default(
+    tables: Tables, design: Design, threshold: float, support: np.ndarray | None, chosen: Chosen | None
+) -> Tested:
     # The prior on a slope is that on the change over two sds of its covariate.
     unit = 1.0 if design.levels else 2 * design.covariates[design.column].std()
     matrix = design.matrix / np.r_[np.ones(design.matrix.shape[1] - 1), unit]
-    scaled = {name: table._replace(added_variance=table.added_variance * unit**2) for name, table in tables.by_name.items()}
+    scaled = {
+        name: table._replace(added_variance=table.added_variance * unit**2) for name, table in tables.by_name.items()
+    }
     found, learned = analyse(tables._replace(by_name=scaled), matrix, threshold * unit, support)
     for table in found.values():
         table[["log2_effect", "lower", "upper"]] /= unit
@@ -62,11 +66,17 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
     from inference.changes.mmdiff import fit_mmdiff
 
     if not design.sides.all():
-        raise InputError("--model mmdiff compares two groups and no others: --exclude the rest, or use the default model")
-    others = pd.get_dummies(design.covariates.drop(columns=design.column).assign(one=1), drop_first=True).to_numpy(float)[:, ::-1]
+        raise InputError(
+            "--model mmdiff compares two groups and no others: --exclude the rest, or use the default model"
+        )
+    others = pd.get_dummies(design.covariates.drop(columns=design.column).assign(one=1), drop_first=True).to_numpy(
+        float
+    )[:, ::-1]
     others = others[:, others.std(axis=0) > 0]
     matrix, found = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2], {}
-    tested = {name: rows._replace(values=rows.values - np.median(rows.values)) for name, (_, rows) in _tested(tables).items()}
+    tested = {
+        name: rows._replace(values=rows.values - np.median(rows.values)) for name, (_, rows) in _tested(tables).items()
+    }
     for name, rows in tested.items():
         log_factor, verdict = fit_mmdiff(rows.values, rows.error, matrix, threshold)
         found[name] = calls(verdict).assign(log_bayes_factor=log_factor)
@@ -74,20 +84,28 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
         return found, None
     from inference.changes.chains import mmdiff_chains
 
-    return found, mmdiff_chains(Rows(*(field[chosen.rows] for field in tested[chosen.table])), matrix, chosen.labels, chosen.seed)
+    return found, mmdiff_chains(
+        Rows(*(field[chosen.rows] for field in tested[chosen.table])), matrix, chosen.labels, chosen.seed
+    )
 
 
 def _patterns(model: str, tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
     from inference.changes.patterns import fit_gaga, fit_lnnmv
 
     if design.levels is None or design.covariates.shape[1] > 1:
-        raise InputError(f"--model {model} takes groups alone: remove a batch with --adjust-batch, or use the default model")
+        raise InputError(
+            f"--model {model} takes groups alone: remove a batch with --adjust-batch, or use the default model"
+        )
     (group, names), found, chains = pd.factorize(design.covariates[design.column]), {}, None
     for name, (_, rows) in _tested(tables).items():
         fitted = (fit_lnnmv if model == "lnnmv" else fit_gaga)(rows.values, group)
-        spelled = ["|".join("=".join(names[blocks == block]) for block in np.unique(blocks)) for blocks in fitted.blocks]
+        spelled = [
+            "|".join("=".join(names[blocks == block]) for block in np.unique(blocks)) for blocks in fitted.blocks
+        ]
         verdict = fitted.verdict(*map(names.get_loc, design.levels), threshold)
-        found[name] = calls(verdict).assign(pattern=np.array(spelled)[fitted.chances.argmax(axis=1)], pattern_probability=fitted.chances.max(axis=1))
+        found[name] = calls(verdict).assign(
+            pattern=np.array(spelled)[fitted.chances.argmax(axis=1)], pattern_probability=fitted.chances.max(axis=1)
+        )
         if chosen and name == chosen.table:
             from inference.changes.chains import pattern_chains
 
@@ -96,7 +114,14 @@ def _patterns(model: str, tables: Tables, design: Design, threshold: float, chos
     return found, chains
 
 
-def call_changes(model: str, tables: Tables, design: Design, threshold: float, support: np.ndarray | None = None, chosen: Chosen | None = None) -> Tested:
+def call_changes(
+    model: str,
+    tables: Tables,
+    design: Design,
+    threshold: float,
+    support: np.ndarray | None = None,
+    chosen: Chosen | None = None,
+) -> Tested:
     """`threshold` is the log of the fold."""
     if model == "default":
         return _default(tables, design, threshold, support, chosen)

@@ -46,7 +46,11 @@ def _evidence(values: Array, error: Array, design: Array) -> tuple[Array, Array,
 _evidences = batched(_evidence, double=True)
 
 
-def fit_mmdiff(values: np.ndarray, error: np.ndarray, design: np.ndarray, threshold: float = 0.0) -> tuple[np.ndarray, Verdict]:
+def fit_mmdiff(
+    values: np.ndarray, error: np.ndarray, design: np.ndarray, threshold: float = 0.0
+) -> tuple[np.ndarray, Verdict]:
     """Each row's log Bayes factor and verdict. The arguments are as in `models.mmdiff.Observations`."""
     log_factor, mean, variance = map_chunks(_evidences, CHUNK, values, error, design=design)
-    return log_factor, Verdict(expit(log_factor + logit(CHANCE_OF_CHANGE)), mean, variance, beyond(mean, variance, threshold))
+    return log_factor, Verdict(
+        expit(log_factor + logit(CHANCE_OF_CHANGE)), mean, variance, beyond(mean, variance, threshold)
+    )

@@ -39,7 +39,9 @@ def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float
     residuals = values - sizes - coefficients @ design.T
     sizes += np.median(residuals, axis=0)
     degrees, squares = len(design) - design.shape[1], (residuals**2).sum(axis=1)
-    variance = (squares + 4 * np.median(squares) / max(degrees - 2 / 3, 1 / 3)) / (degrees + 4) * (inverse[-1] @ inverse[-1])
+    variance = (
+        (squares + 4 * np.median(squares) / max(degrees - 2 / 3, 1 / 3)) / (degrees + 4) * (inverse[-1] @ inverse[-1])
+    )
     unit = np.ptp(design[:, -1])  # so that a slope is judged as the change over its covariate's range
     if unit < 1e-9:  # one group
         return sizes - sizes.mean(), 0.0
@@ -61,6 +63,6 @@ def merge_batches(values: np.ndarray, batch: np.ndarray, design: np.ndarray | No
     With no design it is each batch's mean, as in casper's program; that is right only if batches are balanced.
     """
     batches = pd.get_dummies(batch).to_numpy(float)[:, 1:]
-    batches -= batches.mean(axis=0)
+    batches = batches - batches.mean(axis=0)
     others = np.ones((len(batch), 1)) if design is None else design
     return values - values @ np.linalg.pinv(np.c_[batches, others])[: batches.shape[1]].T @ batches.T

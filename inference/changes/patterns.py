@@ -43,15 +43,22 @@ class Patterned(NamedTuple):
     def verdict(self, first: int, second: int, threshold: float) -> Verdict:
         """On the mean of one group less that of another."""
         differ, fitted = self.blocks[:, first] != self.blocks[:, second], self.fitted
-        mean, variance = fitted.mean[..., first] - fitted.mean[..., second], fitted.variance[..., first] + fitted.variance[..., second]
-        return mix(Verdict(*(field[:, differ] for field in (self.chances, mean, variance, beyond(mean, variance, threshold)))))
+        mean, variance = (
+            fitted.mean[..., first] - fitted.mean[..., second],
+            fitted.variance[..., first] + fitted.variance[..., second],
+        )
+        return mix(
+            Verdict(*(field[:, differ] for field in (self.chances, mean, variance, beyond(mean, variance, threshold))))
+        )
 
 
 def _lnnmv(row: lnnmv.Groups, prior: lnnmv.Prior, members: Array) -> ByPattern:
     variance = lnnmv.variance_posterior(row, prior).mean
 
     def one(member: Array) -> ByPattern:
-        return ByPattern(lnnmv.log_marginal(row, member, variance, prior), *lnnmv.means_posterior(row, member, variance, prior))
+        return ByPattern(
+            lnnmv.log_marginal(row, member, variance, prior), *lnnmv.means_posterior(row, member, variance, prior)
+        )
 
     return jax.vmap(one)(members)
 
@@ -63,13 +70,22 @@ def _gaga(row: gaga.Groups, prior: gaga.Prior, members: Array) -> ByPattern:
         unevenness = size @ jnp.log(jnp.where(size > 0, member @ row.total / jnp.maximum(size, 1), 1)) - row.log_total
         concentration = prior.shape_concentration + (size.sum() - (size > 0).sum()) / 2
         centre = concentration / (prior.shape_concentration / prior.typical_shape + unevenness)
-        low, high = centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration), centre * (1 + 8 / concentration**0.5)
+        low, high = (
+            centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration),
+            centre * (1 + 8 / concentration**0.5),
+        )
         nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
-        joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior) + gaga.shape_prior(prior).log_prob(nodes)
+        joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior) + gaga.shape_prior(
+            prior
+        ).log_prob(nodes)
         chance = jax.nn.softmax(joint + log_weights)
         shape, rate = jax.vmap(gaga.means_posterior, (None, None, 0, None))(row, member, nodes, prior)
         means = rate * jnp.exp(-digamma(shape))
-        return ByPattern(jax.nn.logsumexp(joint + log_weights), chance @ means @ member, chance @ (means**2 * polygamma(1, shape)) @ member)
+        return ByPattern(
+            jax.nn.logsumexp(joint + log_weights),
+            chance @ means @ member,
+            chance @ (means**2 * polygamma(1, shape)) @ member,
+        )
 
     return jax.vmap(one)(members)
 
@@ -82,7 +98,10 @@ def _gaga_prior(parameters: Any, _: Any) -> gaga.Prior:
     return gaga.Prior(*np.e ** parameters[:4])
 
 
-_MODELS: dict[str, tuple[Callable[..., ByPattern], Callable[..., Any]]] = {"lnnmv": (_lnnmv, _lnnmv_prior), "gaga": (_gaga, _gaga_prior)}
+_MODELS: dict[str, tuple[Callable[..., ByPattern], Callable[..., Any]]] = {
+    "lnnmv": (_lnnmv, _lnnmv_prior),
+    "gaga": (_gaga, _gaga_prior),
+}
 
 
 def _by_pattern(row: Any, parameters: Array, fixed: Array, members: Array, name: str) -> ByPattern:
@@ -110,7 +129,12 @@ def _fit(name: str, rows: Any, start: np.ndarray, fixed: np.ndarray, all_differ:
     sample = jax.tree.map(itemgetter(evenly(len(rows.size), PRIOR_ROWS)), rows)
     options = {"fixed": fixed, "members": membership(blocks), "name": name}
     bounds = [(value - 12, value + 12) for value in start] + [(-10, 10)] * len(blocks)
-    best = maximise(lambda x: map_chunks(_marginals, CHUNK, sample, parameters=x, **options), np.r_[start, np.zeros(len(blocks))], bounds, tolerance=1e-12)
+    best = maximise(
+        lambda x: map_chunks(_marginals, CHUNK, sample, parameters=x, **options),
+        np.r_[start, np.zeros(len(blocks))],
+        bounds,
+        tolerance=1e-12,
+    )
     fitted = map_chunks(_fits, CHUNK, rows, parameters=best, **options)
     return Patterned(_MODELS[name][1](best, fixed), blocks, softmax(best[-len(blocks) :]), fitted)
 
@@ -143,5 +167,7 @@ def fit_gaga(values: np.ndarray, group: np.ndarray, all_differ: bool = False) ->
     """As `fit_lnnmv`. Each row's shape is integrated out."""
     values, within = positive(values), lnnmv_groups(values, group).squares / (len(group) - group.max() - 1)
     inverse = 1 / values.mean(axis=1)
-    start = np.log([inverse.mean() ** 2 / (inverse.var() + 1e-6), inverse.mean(), 2, np.median(1 / (inverse**2 * within + 1e-9))])
+    start = np.log(
+        [inverse.mean() ** 2 / (inverse.var() + 1e-6), inverse.mean(), 2, np.median(1 / (inverse**2 * within + 1e-9))]
+    )
     return _fit("gaga", gaga.Groups(*_sums(values, group), np.log(values).sum(axis=1)), start, np.zeros(1), all_differ)

@@ -21,7 +21,10 @@ def arrangements(group: np.ndarray, stratum: np.ndarray) -> int:
 
 def relabellings(group: np.ndarray, stratum: np.ndarray, wanted: int, seed: int) -> np.ndarray:
     """Labels (relabelling, subject), other than the true ones: all there are, or else `wanted` at random."""
-    members, wanted = [np.flatnonzero(stratum == kind) for kind in np.unique(stratum)], min(wanted, MOST_CELLS // len(group))
+    members, wanted = (
+        [np.flatnonzero(stratum == kind) for kind in np.unique(stratum)],
+        min(wanted, MOST_CELLS // len(group)),
+    )
     if arrangements(group, stratum) <= wanted:
         choices = product(*(combinations(own, int(group[own].sum())) for own in members))
         labels = np.zeros((arrangements(group, stratum), len(group)), np.int8)
@@ -40,12 +43,16 @@ def screen(labels: np.ndarray, scores: np.ndarray, information: np.ndarray) -> n
     return np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])
 
 
-def p_value(observed: float, scores: np.ndarray, exact: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator) -> float:
+def p_value(
+    observed: float, scores: np.ndarray, exact: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+) -> float:
     """(1 + the relabellings whose statistic is at least `observed`) / (1 + all). `exact` takes their numbers."""
     order, total = np.argsort(-scores), len(scores)
 
     def exceeding(edges: np.ndarray) -> np.ndarray:
-        return np.diff(edges) * (exact(order[rng.integers(edges[:-1], edges[1:])]) >= observed - 1e-6 * abs(observed) - 1e-3)
+        return np.diff(edges) * (
+            exact(order[rng.integers(edges[:-1], edges[1:])]) >= observed - 1e-6 * abs(observed) - 1e-3
+        )
 
     if total <= 8 * COARSE:
         return (1 + exceeding(np.arange(total + 1)).sum()) / (1 + total)

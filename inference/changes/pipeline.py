@@ -51,10 +51,14 @@ def _chosen(tables: Tables, choices: Choices) -> "Chosen | None":
     name, table = next(iter(tables.by_name.items()))
     if not len(rows := np.flatnonzero(_named(table.labels, choices.genes)[table.tested])):
         raise InputError(f"{first_few(choices.genes)} has too few fragments to be tested")
-    return Chosen(name, rows, xr.DataArray(table.labels.index[table.tested][rows].to_numpy(object), dims=name[:-1]), choices.seed)
+    return Chosen(
+        name, rows, xr.DataArray(table.labels.index[table.tested][rows].to_numpy(object), dims=name[:-1]), choices.seed
+    )
 
 
-def _censored(inputs: Inputs, tables: Tables, design: Design, choices: Choices, workers: Workers) -> tuple[dict[str, pd.DataFrame], "xr.DataTree | None"]:
+def _censored(
+    inputs: Inputs, tables: Tables, design: Design, choices: Choices, workers: Workers
+) -> tuple[dict[str, pd.DataFrame], "xr.DataTree | None"]:
     from inference.changes import censored
     from inference.changes.censored_gene import Bounds
 
@@ -63,7 +67,9 @@ def _censored(inputs: Inputs, tables: Tables, design: Design, choices: Choices, 
     if not design.sides.all() or choices.fold > 1:
         raise InputError("the censored model compares two groups and no others, with no --fold")
     genes, labels = censored.read_genes(inputs.fit, inputs.samples.index), tables.by_name["genes"].labels
-    study = censored.make_study(design, tables.log_size, Bounds(**choices.censoring), choices.model == "censored-nb", len(genes), choices.seed)
+    study = censored.make_study(
+        design, tables.log_size, Bounds(**choices.censoring), choices.model == "censored-nb", len(genes), choices.seed
+    )
     named, chains = _named(labels, choices.genes), None
     if choices.genes:
         from inference.changes.chains import censored_chains
@@ -86,7 +92,9 @@ def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, d
         for label, side in [("share_reference", -1), ("share", 1)] * (design.levels is not None):
             own = molecules[:, design.sides == side].sum(axis=1)
             described[label] = own / np.where((total := np.bincount(tables.gene, own)[tables.gene]) > 0, total, np.nan)
-    whole = pd.concat([table.labels, whole.assign(**described, reason=whole.get("reason", reason).fillna(reason))], axis=1)
+    whole = pd.concat(
+        [table.labels, whole.assign(**described, reason=whole.get("reason", reason).fillna(reason))], axis=1
+    )
     return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
 
 
@@ -94,7 +102,11 @@ def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group:
     rows = tables.coarsest_rows
     noise = noisiness(rows, design)
     places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])
-    columns = {"group": group.astype("str"), "fragments": counts.counts.sum(axis=0), "size_factor": np.exp(tables.log_size)}
+    columns = {
+        "group": group.astype("str"),
+        "fragments": counts.counts.sum(axis=0),
+        "size_factor": np.exp(tables.log_size),
+    }
     columns |= {"noisiness": noise, "outlier": noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
     return pd.DataFrame(columns, group.index)
 
@@ -122,7 +134,9 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
         from inference.changes.methods import call_changes
 
         support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
-        calls, chains = call_changes(choices.model, tables, design, np.log(choices.fold), support, _chosen(tables, choices))
+        calls, chains = call_changes(
+            choices.model, tables, design, np.log(choices.fold), support, _chosen(tables, choices)
+        )
         calls = {name: table.set_axis(np.flatnonzero(tables.by_name[name].tested)) for name, table in calls.items()}
     none = pd.DataFrame(columns=["log2_effect", "lower", "upper", "qvalue"], dtype=float)
     names = [name for name in tables.by_name if name != "usage" or not choices.model.startswith("censored")]
@@ -130,9 +144,18 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
 
     libraries, warnings = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column]), []
     for sample, noise in libraries.noisiness[libraries.outlier].items():
-        warnings.append(f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: consider --exclude.")
+        warnings.append(
+            f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: consider --exclude."
+        )
     if chains is not None:
-        chains = chains.map_over_datasets(lambda own: own.assign_coords(library=libraries.index.to_numpy(object)) if "library" in own.dims else own)
-    kinds = {name: "number" if values.dtype != "category" else f"{values.nunique()} levels" for name, values in design.covariates.items()}
+        chains = chains.map_over_datasets(
+            lambda own: own.assign_coords(library=libraries.index.to_numpy(object)) if "library" in own.dims else own
+        )
+    kinds = {
+        name: "number" if values.dtype != "category" else f"{values.nunique()} levels"
+        for name, values in design.covariates.items()
+    }
     facts = facts | {"direction": design.direction, "levels": design.levels, "covariates": kinds}
-    return Result(_answer(results, design, choices.fold), results | {"sample_checks": libraries}, warnings, facts, chains)
+    return Result(
+        _answer(results, design, choices.fold), results | {"sample_checks": libraries}, warnings, facts, chains
+    )

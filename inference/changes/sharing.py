@@ -44,7 +44,9 @@ def _taking_part(log_factor: np.ndarray, state: np.ndarray, kind: np.ndarray) ->
     prior = np.full(len(SHARE_CLASSES) + 1, 0.3)
     for _ in range(20):
         chance = expit(log_factor + logit(prior)[kind])
-        prior = (np.bincount(kind, state * chance, len(prior)) + 0.3 * IMAGINED_ISOFORMS) / (np.bincount(kind, state, len(prior)) + IMAGINED_ISOFORMS)
+        prior = (np.bincount(kind, state * chance, len(prior)) + 0.3 * IMAGINED_ISOFORMS) / (
+            np.bincount(kind, state, len(prior)) + IMAGINED_ISOFORMS
+        )
     return chance
 
 
@@ -56,7 +58,9 @@ def presence(support: np.ndarray) -> np.ndarray:
     return 1 / (1 + ABSENT_ODDS * (1 + support / 3) ** -2)
 
 
-def share_evidence(own: Judged, totals: Judged, usage: Judged, gene: np.ndarray, share: np.ndarray, present: np.ndarray) -> Shared:
+def share_evidence(
+    own: Judged, totals: Judged, usage: Judged, gene: np.ndarray, share: np.ndarray, present: np.ndarray
+) -> Shared:
     """`share` is each transcript's usual part of its gene's molecules, and `present` the chance that it has any."""
     several = np.bincount(gene, usage.tested) > 0
     by_usage = _gene_log_factors(usage, gene, share)

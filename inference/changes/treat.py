@@ -12,7 +12,9 @@ MOST_DEGREES = 1e9  # it stands for infinity
 
 def variance_prior(variance: np.ndarray, degrees: int) -> tuple[float, float]:
     """The degrees and scale of the rows' variances, from the moments of their logs."""
-    logs = np.log(np.maximum(variance, 1e-5 * np.median(variance) + 1e-300)) - digamma(degrees / 2) + np.log(degrees / 2)
+    logs = (
+        np.log(np.maximum(variance, 1e-5 * np.median(variance) + 1e-300)) - digamma(degrees / 2) + np.log(degrees / 2)
+    )
     excess = (logs.var(ddof=1) if len(logs) > 1 else 0) - polygamma(1, degrees / 2)
     half = MOST_DEGREES / 2
     if excess > polygamma(1, half):

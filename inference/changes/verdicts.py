@@ -37,7 +37,9 @@ def mix(ways: Verdict) -> Verdict:
 def false_shares(chance_true: np.ndarray) -> np.ndarray:
     """The expected false share of the list of all rows that are at least as likely as each."""
     ordered = np.sort(1 - chance_true.astype(float))
-    return (ordered.cumsum() / np.arange(1, len(ordered) + 1))[np.searchsorted(ordered, 1 - chance_true.astype(float), "right") - 1].clip(0, 1)
+    return (ordered.cumsum() / np.arange(1, len(ordered) + 1))[
+        np.searchsorted(ordered, 1 - chance_true.astype(float), "right") - 1
+    ].clip(0, 1)
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
@@ -50,7 +52,9 @@ def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
 def _quantile(verdict: Verdict, level: float) -> np.ndarray:
     """Of a point mass at 0 mixed with a normal."""
     chance, sd = verdict.chance.astype(float) + 1e-300, np.sqrt(verdict.variance)
-    below, above = (verdict.mean + sd * ndtri(np.clip(mass / chance, 1e-300, 1 - 1e-16)) for mass in (level, level - 1 + chance))
+    below, above = (
+        verdict.mean + sd * ndtri(np.clip(mass / chance, 1e-300, 1 - 1e-16)) for mass in (level, level - 1 + chance)
+    )
     negative = chance * ndtr(-verdict.mean / (sd + 1e-30))
     return np.where(level < negative, below, np.where(level > negative + 1 - chance, above, 0))
 

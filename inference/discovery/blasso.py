@@ -77,10 +77,16 @@ def _trace(locus: Candidates) -> Path:
         penalty = jnp.where(descends, penalty, jnp.minimum(penalty, (loss - tried[forward]) / growth[forward]))
         units, loss = trials[chosen], tried[chosen]
         improves = (jnp.arange(MOST_ISOFORMS + 1) == (units > 0).sum()) & (loss < best.loss)
-        best = Path(jnp.where(improves, loss, best.loss), jnp.where(improves[:, None], step * units, best.fragments), jnp.where(improves, penalty, best.penalty))
+        best = Path(
+            jnp.where(improves, loss, best.loss),
+            jnp.where(improves[:, None], step * units, best.fragments),
+            jnp.where(improves, penalty, best.penalty),
+        )
         return units, loss, penalty, best, steps + 1
 
-    empty = Path(jnp.full(MOST_ISOFORMS + 1, jnp.inf), jnp.zeros((MOST_ISOFORMS + 1, isoforms)), jnp.zeros(MOST_ISOFORMS + 1))
+    empty = Path(
+        jnp.full(MOST_ISOFORMS + 1, jnp.inf), jnp.zeros((MOST_ISOFORMS + 1, isoforms)), jnp.zeros(MOST_ISOFORMS + 1)
+    )
     first = jnp.zeros(isoforms), losses(locus.noise[0]), jnp.inf, empty, 0
     return jax.lax.while_loop(lambda carry: (carry[2] > 0) & (carry[4] < MOST_STEPS), advance, first)[3]
 

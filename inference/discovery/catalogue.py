@@ -35,7 +35,9 @@ def _relate(isoform: Isoform, known: Known, start: np.ndarray, end: np.ndarray) 
     if len(isoform.exons) == 1:
         deep = np.diff(isoform.exons[0])[0] >= SINGLE_EXON[0] and isoform.fragments.max() >= SINGLE_EXON[1]
         return {} if deep and not len(near) else None
-    near = [at for at in near if known.strand[at] * isoform.strand >= 0 and shared_bases(isoform.exons, _exons(known, at))]
+    near = [
+        at for at in near if known.strand[at] * isoform.strand >= 0 and shared_bases(isoform.exons, _exons(known, at))
+    ]
     if any(introns(_exons(known, at)) == introns(isoform.exons) for at in near):
         return None
     sites = np.ravel(introns(isoform.exons))
@@ -47,7 +49,11 @@ def _relate(isoform: Isoform, known: Known, start: np.ndarray, end: np.ndarray) 
         return {}
     nearest = max(spliced or near, key=lambda at: likeness(isoform.exons, _exons(known, at)))
     strand = isoform.strand or int(known.strand[nearest])
-    return {"nearest": known.rows[nearest], "strand": strand, "difference": differences(isoform.exons, _exons(known, nearest), strand)}
+    return {
+        "nearest": known.rows[nearest],
+        "strand": strand,
+        "difference": differences(isoform.exons, _exons(known, nearest), strand),
+    }
 
 
 def chromosome_rows(contig: int, name: str, known: Known, loci: list[list[Isoform]]) -> Iterator[dict[str, Any]]:
@@ -57,11 +63,20 @@ def chromosome_rows(contig: int, name: str, known: Known, loci: list[list[Isofor
         total = sum(isoform.fragments / isoform.length for isoform in isoforms)
         for isoform in isoforms:
             molecules = isoform.fragments / isoform.length
-            row = isoform._asdict() | {"molecules": molecules, "present": (isoform.fragments >= LEAST_FRAGMENTS) & (molecules >= LEAST_SHARE * total)}
+            row = isoform._asdict() | {
+                "molecules": molecules,
+                "present": (isoform.fragments >= LEAST_FRAGMENTS) & (molecules >= LEAST_SHARE * total),
+            }
             if isoform.row >= 0:
                 yield row
-            elif (row["present"].any() or molecules.sum() >= LEAST_SHARE * np.sum(total) > 0) and (relation := _relate(isoform, known, start, end)) is not None:
-                row |= {"nearest": -1, "difference": "new gene", "exons": isoform.exons + contig * CONTIG_STRIDE} | relation
+            elif (row["present"].any() or molecules.sum() >= LEAST_SHARE * np.sum(total) > 0) and (
+                relation := _relate(isoform, known, start, end)
+            ) is not None:
+                row |= {
+                    "nearest": -1,
+                    "difference": "new gene",
+                    "exons": isoform.exons + contig * CONTIG_STRIDE,
+                } | relation
                 yield row | {"transcript_id": f"{PREFIX}.T{stable_id(name, row['strand'], isoform.exons)}"}
 
 
@@ -77,33 +92,71 @@ def roc_threshold(abundance: np.ndarray, annotated: np.ndarray) -> float:
 def _name_genes(new: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     """A new gene is named after its leftmost isoform."""
     apart = new.strand.to_numpy(np.int64) << 60
-    group = np.where(new.nearest < 0, overlap_groups(np.where(new.nearest < 0, new.start + apart, -1), np.where(new.nearest < 0, new.end + apart, -1)), -1)
+    group = np.where(
+        new.nearest < 0,
+        overlap_groups(
+            np.where(new.nearest < 0, new.start + apart, -1), np.where(new.nearest < 0, new.end + apart, -1)
+        ),
+        -1,
+    )
     own = new.transcript_id.groupby(group).transform("first").str.replace(".T", ".G")
-    return new.assign(**{name: known[name].reindex(new.nearest).set_axis(new.index).fillna(own) for name in ("gene_id", "gene_name")})
+    return new.assign(
+        **{name: known[name].reindex(new.nearest).set_axis(new.index).fillna(own) for name in ("gene_id", "gene_name")}
+    )
 
 
-def assemble(rows: list[dict[str, Any]], annotation: Annotation, samples: pd.Index, filters: Filters) -> tuple[Annotation, pd.DataFrame, float]:
+def assemble(
+    rows: list[dict[str, Any]], annotation: Annotation, samples: pd.Index, filters: Filters
+) -> tuple[Annotation, pd.DataFrame, float]:
     """The known and new transcripts, their table, and the abundance threshold that was applied."""
-    known, columns = annotation.transcripts, ["row", "strand", "junction_reads", "confidence", "nearest", "difference", "transcript_id", "exons"]
-    found = pd.DataFrame(rows, columns=columns).astype({"transcript_id": "str", "difference": "str", "row": int, "strand": int})
-    fragments, molecules, present = (np.reshape([row[name] for row in rows], (-1, len(samples))) for name in ("fragments", "molecules", "present"))
+    known, columns = (
+        annotation.transcripts,
+        ["row", "strand", "junction_reads", "confidence", "nearest", "difference", "transcript_id", "exons"],
+    )
+    found = pd.DataFrame(rows, columns=columns).astype(
+        {"transcript_id": "str", "difference": "str", "row": int, "strand": int}
+    )
+    fragments, molecules, present = (
+        np.reshape([row[name] for row in rows], (-1, len(samples))) for name in ("fragments", "molecules", "present")
+    )
     tpm = 1e6 * molecules / (molecules.sum(axis=0) + 1e-30)
     names = np.array(samples, object)
-    found = found.assign(fragments=fragments.sum(axis=1), tpm=tpm.mean(axis=1), max_tpm=tpm.max(axis=1), sample_count=present.sum(axis=1))
+    found = found.assign(
+        fragments=fragments.sum(axis=1), tpm=tpm.mean(axis=1), max_tpm=tpm.max(axis=1), sample_count=present.sum(axis=1)
+    )
     found["samples"] = pd.array(["all" if own.all() else ",".join(names[own]) for own in present], "str")
     sure = found[(found.confidence >= filters.confidence) & (found.fragments >= 1)]
-    threshold = roc_threshold(sure.max_tpm.to_numpy(), sure.row.to_numpy() >= 0) if filters.abundance is None else filters.abundance
+    threshold = (
+        roc_threshold(sure.max_tpm.to_numpy(), sure.row.to_numpy() >= 0)
+        if filters.abundance is None
+        else filters.abundance
+    )
     new = sure[(sure.row < 0) & (sure.max_tpm >= threshold) & ~sure.transcript_id.isin(known.transcript_id)]
-    new = new.sort_values("fragments", ascending=False, kind="stable").drop_duplicates("transcript_id").astype({"nearest": int})
-    extent = np.reshape([(exons[0, 0], exons[-1, 1], np.diff(exons).sum()) for exons in new.exons], (-1, 3)).astype(np.int64)
-    new = _name_genes(new.assign(start=extent[:, 0], end=extent[:, 1], length=extent[:, 2]).sort_values(["start", "transcript_id"]), known)
+    new = (
+        new.sort_values("fragments", ascending=False, kind="stable")
+        .drop_duplicates("transcript_id")
+        .astype({"nearest": int})
+    )
+    extent = np.reshape([(exons[0, 0], exons[-1, 1], np.diff(exons).sum()) for exons in new.exons], (-1, 3)).astype(
+        np.int64
+    )
+    new = _name_genes(
+        new.assign(start=extent[:, 0], end=extent[:, 1], length=extent[:, 2]).sort_values(["start", "transcript_id"]),
+        known,
+    )
 
     exons = np.concatenate([np.c_[annotation.exon_start, annotation.exon_end], *new.exons])
     first_exon = offsets(np.r_[np.diff(annotation.first_exon), new.exons.map(len).to_numpy(int)])
     transcripts = pd.concat([known, new[known.columns.drop("family")].assign(family=0)], ignore_index=True)
     transcripts["family"] = pd.factorize(transcripts.gene_id)[0]
     measures = ["junction_reads", "fragments", "tpm", "max_tpm", "sample_count", "samples"]
-    old = found[found.row >= 0].sort_values("fragments").drop_duplicates("row", keep="last").set_index("row")[measures].reindex(known.index)
+    old = (
+        found[found.row >= 0]
+        .sort_values("fragments")
+        .drop_duplicates("row", keep="last")
+        .set_index("row")[measures]
+        .reindex(known.index)
+    )
     old = old.fillna(dict.fromkeys(measures[1:-1], 0)).assign(status="known", confidence=1.0)
     new = new.assign(status="new", nearest_known=known.transcript_id.reindex(new.nearest).array)
     table = pd.concat([old, new[["status", "nearest_known", "difference", "confidence", *measures]]], ignore_index=True)
@@ -114,9 +167,19 @@ def assemble(rows: list[dict[str, Any]], annotation: Annotation, samples: pd.Ind
         "strand": np.array(["minus", "unknown", "plus"])[transcripts.strand.to_numpy(int) + 1],
         "exons": np.diff(first_exon),
     }
-    table = transcripts[["transcript_id", "gene_id", "gene_name"]].join(table[["status", "nearest_known", "difference", "confidence", *measures]]).assign(**place)
-    table = table.sort_values(["status", "confidence", "tpm"], ascending=False, kind="stable").set_index("transcript_id")
-    return Annotation(annotation.contigs, transcripts, first_exon, exons[:, 0].copy(), exons[:, 1].copy()), table.astype({"sample_count": int}), threshold
+    table = (
+        transcripts[["transcript_id", "gene_id", "gene_name"]]
+        .join(table[["status", "nearest_known", "difference", "confidence", *measures]])
+        .assign(**place)
+    )
+    table = table.sort_values(["status", "confidence", "tpm"], ascending=False, kind="stable").set_index(
+        "transcript_id"
+    )
+    return (
+        Annotation(annotation.contigs, transcripts, first_exon, exons[:, 0].copy(), exons[:, 1].copy()),
+        table.astype({"sample_count": int}),
+        threshold,
+    )
 
 
 def exons_of_new_genes(annotation: Annotation, isoforms: pd.DataFrame) -> pd.DataFrame:
@@ -125,7 +188,9 @@ def exons_of_new_genes(annotation: Annotation, isoforms: pd.DataFrame) -> pd.Dat
     sizes = np.diff(annotation.first_exon)[rows.index]
     exon = spans(annotation.first_exon[rows.index], sizes)
     table = rows[["transcript_id", "gene_id", "gene_name"]].iloc[owners(offsets(sizes))].set_index("transcript_id")
-    return table.assign(start=annotation.exon_start[exon] % CONTIG_STRIDE + 1, end=annotation.exon_end[exon] % CONTIG_STRIDE)
+    return table.assign(
+        start=annotation.exon_start[exon] % CONTIG_STRIDE + 1, end=annotation.exon_end[exon] % CONTIG_STRIDE
+    )
 
 
 def answer(isoforms: pd.DataFrame, threshold: float) -> str:

@@ -18,7 +18,10 @@ from models.sparsity import SITE, model
 def _names(found: Discovery, contig: int, locus: Kept) -> tuple[str, list[str]]:
     """The locus's first gene, and its isoforms."""
     rows, name = found.annotation.transcripts, found.annotation.contigs[contig]
-    ids = [rows.transcript_id[own.row] if own.row >= 0 else f"{PREFIX}.T{stable_id(name, own.strand, own.exons)}" for own in locus.isoforms]
+    ids = [
+        rows.transcript_id[own.row] if own.row >= 0 else f"{PREFIX}.T{stable_id(name, own.strand, own.exons)}"
+        for own in locus.isoforms
+    ]
     return next((rows.gene_id[own.row] for own in locus.isoforms if own.row >= 0), ids[0]), [*ids, "unspliced"]
 
 
@@ -28,21 +31,37 @@ def sparse_posterior(found: Discovery, samples: pd.Index, seed: int) -> xr.DataT
         raise InputError("none of the --genes has fragments")
     events, isoforms = np.max([locus.candidates.exposure.shape for _, locus in kept], axis=0)
     genes, names = zip(*(_names(found, *own) for own in kept), strict=True)
-    data = jax.tree.map(lambda *values: np.stack(values), *(pad(locus.candidates, events, isoforms) for _, locus in kept))
-    data, start = data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1)), np.ones((len(kept), len(samples), isoforms))
+    data = jax.tree.map(
+        lambda *values: np.stack(values), *(pad(locus.candidates, events, isoforms) for _, locus in kept)
+    )
+    data, start = (
+        data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1)),
+        np.ones((len(kept), len(samples), isoforms)),
+    )
     for own, (_, locus) in zip(start, kept, strict=True):
         own[:, : len(locus.isoforms)] += np.transpose([isoform.fragments for isoform in locus.isoforms])
-    dimensions = {SITE: ["library", "isoform"], "event_counts": ["bias_group", "event"], "library_counts": ["library", "event"]}
-    chains = sample_rows(model, {SITE: start}, data, xr.DataArray(np.array(genes, object), dims="gene"), dimensions, seed)
+    dimensions = {SITE: ["library", "isoform"], "event_counts": ["bias_group", "event"]}
+    chains = sample_rows(
+        model, {SITE: start}, data, xr.DataArray(np.array(genes, object), dims="gene"), dimensions, seed
+    )
     ids = np.array([own + [""] * (isoforms - len(own)) for own in names], object)
-    chains["posterior"] = chains["posterior"].dataset.assign_coords(library=samples.to_numpy(object), transcript_id=(("gene", "isoform"), ids))
+    chains["posterior"] = chains["posterior"].dataset.assign_coords(
+        library=samples.to_numpy(object), transcript_id=(("gene", "isoform"), ids)
+    )
     return chains
 
 
 def sparsity_paths(found: Discovery) -> pd.DataFrame:
     """For each chosen gene, the best iterate of its BLasso path with each number of isoforms."""
     rows = [
-        (_names(found, contig, locus)[0], size, locus.sparsity_path.penalty[size], locus.sparsity_path.loss[size], candidate, fragments)
+        (
+            _names(found, contig, locus)[0],
+            size,
+            locus.sparsity_path.penalty[size],
+            locus.sparsity_path.loss[size],
+            candidate,
+            fragments,
+        )
         for contig, locus in found.kept
         if locus.sparsity_path and locus.isoforms
         for size in np.flatnonzero(np.isfinite(locus.sparsity_path.loss))

@@ -56,13 +56,18 @@ def _survey(libraries: list[Reads], contig: int, lanes: list[int]) -> tuple[pd.D
     return junctions.merge(tables), {lane: np.flatnonzero(counts >= least) for lane, counts in ends.items()}
 
 
-def chromosome_loci(libraries: list[Reads], genome: Genome | None, contig: int, known: Known) -> Iterator[tuple[Layout, Locus]]:
+def chromosome_loci(
+    libraries: list[Reads], genome: Genome | None, contig: int, known: Known
+) -> Iterator[tuple[Layout, Locus]]:
     """The strands are taken apart if every library is stranded."""
     lanes = [1, -1] if all(library.strand for library in libraries) else [0]
     bases = genome.bases(contig) if genome else np.zeros(0, np.uint8)
     seen, covered = _survey(libraries, contig, lanes)
     believed = junctions.believe(seen, known.junctions(), bases, len(libraries))
-    layouts = [lay_out(lane, known.take(known.strand * lane >= 0), believed[believed.strand * lane >= 0], covered[lane]) for lane in lanes]
+    layouts = [
+        lay_out(lane, known.take(known.strand * lane >= 0), believed[believed.strand * lane >= 0], covered[lane])
+        for lane in lanes
+    ]
     tallies: list[tuple[Layout, list[Tally]]] = [(layout, []) for layout in layouts if layout]
     strong = np.zeros(len(bases) + 1, np.uint16)
     np.cumsum(bases - np.uint8(1) < 2, dtype=np.uint16, out=strong[1:])

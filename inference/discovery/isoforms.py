@@ -54,7 +54,9 @@ class Kept(NamedTuple):
 
 
 def _search(layout: Layout, locus: Locus, settings: Settings) -> Searched:
-    if locus.counts[:, : 2 * locus.bins].sum() >= LEAST_FRAGMENTS * locus.graph.seen.sum() and (len(locus.donor) or not locus.known):
+    if locus.counts[:, : 2 * locus.bins].sum() >= LEAST_FRAGMENTS * locus.graph.seen.sum() and (
+        len(locus.donor) or not locus.known
+    ):
         found, problem, fitted = propose(locus, settings.protocol, settings.bias_variance)
         return Searched(layout, problem, found, fitted)
     problem = pose(locus, settings.protocol, settings.bias_variance)
@@ -68,14 +70,24 @@ def misfits(searched: Searched) -> np.ndarray:
     return np.c_[(searched.problem.counts[deep] - mean[deep]) ** 2 / mean[deep] ** 2, 1 / mean[deep]]
 
 
-def _describe(searched: Searched, path: np.ndarray, row: int, fragments: np.ndarray, length: float, confidence: float) -> Isoform:
+def _describe(
+    searched: Searched, path: np.ndarray, row: int, fragments: np.ndarray, length: float, confidence: float
+) -> Isoform:
     locus, jumps = searched.problem.locus, np.flatnonzero(np.diff(path) > 1)
     exons = np.c_[locus.edge[path[np.r_[0, jumps + 1]]], locus.edge[path[np.r_[jumps, -1]] + 1]]
     keys = locus.donor * locus.bins + locus.graph.acceptor
     own = np.searchsorted(keys, path[jumps] * locus.bins + path[jumps + 1])
     reads, new = searched.problem.counts[2 * locus.bins + own], locus.graph.phased[own] >= 0
     strand = locus.graph.lane or int(np.sign(locus.graph.strand[own].sum()))
-    return Isoform(row, strand, exons, fragments, length, (reads[new] if new.any() else reads).min() if len(own) else np.nan, confidence)
+    return Isoform(
+        row,
+        strand,
+        exons,
+        fragments,
+        length,
+        (reads[new] if new.any() else reads).min() if len(own) else np.nan,
+        confidence,
+    )
 
 
 def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched], list[Any]]:
@@ -85,12 +97,22 @@ def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched]
         templates = searched.problem.locus.known + [own.path for own in searched.found]
         options.append(paths := blasso.all_paths(searched.problem.locus, templates) or templates)
         own = candidates(searched.problem, paths, np.ones(len(paths), bool), settings.power)[0]
-        unspliced = searched.fitted.abundance[len(searched.problem.locus.known)] * searched.problem.fixed[: len(own.exposure), -1]
+        unspliced = (
+            searched.fitted.abundance[len(searched.problem.locus.known)]
+            * searched.problem.fixed[: len(own.exposure), -1]
+        )
         noise = own.noise.sum(axis=0, keepdims=True) + unspliced
-        posed.append(own._replace(counts=own.counts.sum(axis=0, keepdims=True), noise=noise, penalty=np.append(np.ones(len(paths)), 0)))
+        posed.append(
+            own._replace(
+                counts=own.counts.sum(axis=0, keepdims=True), noise=noise, penalty=np.append(np.ones(len(paths)), 0)
+            )
+        )
     traces, results = map_loci(blasso.trace_paths, posed, 1), []
     for searched, paths, trace in zip(loci, options, traces, strict=True):
-        (size, statistic), known = blasso.select(trace, REPEATS), {path.tobytes() for path in searched.problem.locus.known}
+        (size, statistic), known = (
+            blasso.select(trace, REPEATS),
+            {path.tobytes() for path in searched.problem.locus.known},
+        )
         kept = [paths[at] for at in np.flatnonzero(trace.fragments[size])]
         found = [Found(path, statistic / 2, expit(statistic / 8)) for path in kept if path.tobytes() not in known]
         fitted = fit(searched.problem, [own.path for own in found], searched.fitted.mean, rounds=2)
@@ -98,9 +120,14 @@ def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched]
     return results, traces
 
 
-def find_isoforms(libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, known: Known) -> tuple[list[list[Isoform]], list[Kept], np.ndarray]:
+def find_isoforms(
+    libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, known: Known
+) -> tuple[list[list[Isoform]], list[Kept], np.ndarray]:
     """Each locus's isoforms; the chosen loci; and the `misfits` of all."""
-    loci = [_search(layout, locus, settings) for layout, locus in islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)]
+    loci = [
+        _search(layout, locus, settings)
+        for layout, locus in islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)
+    ]
     loci = [searched for searched in loci if searched.found or searched.problem.locus.known]
     errors, traces = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)]), [None] * len(loci)
     if settings.blasso:
@@ -113,18 +140,31 @@ def find_isoforms(libraries: list[Reads], genome: Genome | None, settings: Setti
         locus = problem.locus
         abundance = np.r_[np.delete(fitted.abundance, len(locus.known)), fitted.abundance[len(locus.known)]]
         rows = np.r_[layout.known.rows[locus.known_index], np.full(len(found), -1)]
-        paths, confidence = locus.known + [own.path for own in found], [1.0] * len(locus.known) + [own.confidence for own in found]
+        paths, confidence = (
+            locus.known + [own.path for own in found],
+            [1.0] * len(locus.known) + [own.confidence for own in found],
+        )
         used = np.flatnonzero((abundance[:-1] > 0) | (rows < 0))
         own, lengths = candidates(problem, [paths[at] for at in used], rows[used] < 0, settings.power)
         depth = locus.counts.sum(axis=1, keepdims=True)
         posed.append(own)
         starts.append((depth / depth.sum() * (abundance[[*used, -1]] * lengths + 0.1)).astype(np.float32))
-        members.append([(paths[at], rows[at], length, confidence[at]) for at, length in zip(used, lengths, strict=False)])
+        members.append(
+            [(paths[at], rows[at], length, confidence[at]) for at, length in zip(used, lengths, strict=False)]
+        )
 
     isoforms, kept = [], []
-    for searched, own, locus_members, fragments, trace in zip(loci, posed, members, map_loci(find_modes, posed, 64, starts), traces, strict=True):
-        described = [_describe(searched, path, row, fragments[:, at].astype(np.float32), length, sure) for at, (path, row, length, sure) in enumerate(locus_members)]
+    for searched, own, locus_members, fragments, trace in zip(
+        loci, posed, members, map_loci(find_modes, posed, 64, starts), traces, strict=True
+    ):
+        described = [
+            _describe(searched, path, row, fragments[:, at].astype(np.float32), length, sure)
+            for at, (path, row, length, sure) in enumerate(locus_members)
+        ]
         isoforms.append(described)
-        if settings.chosen is not None and settings.chosen[searched.layout.known.rows[searched.problem.locus.known_index]].any():
+        if (
+            settings.chosen is not None
+            and settings.chosen[searched.layout.known.rows[searched.problem.locus.known_index]].any()
+        ):
             kept.append(Kept(own, described, trace))
     return isoforms, kept, errors

@@ -22,7 +22,11 @@ def tabulate(seen: Junctions) -> pd.DataFrame:
 
 
 def merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables).groupby(KEY).agg({"reads": "sum", "overhang": "max", "plus": "sum", "share": "max", "libraries": "sum"})
+    return (
+        pd.concat(tables)
+        .groupby(KEY)
+        .agg({"reads": "sum", "overhang": "max", "plus": "sum", "share": "max", "libraries": "sum"})
+    )
 
 
 def _wobbles(table: pd.DataFrame) -> np.ndarray:
@@ -50,4 +54,6 @@ def believe(seen: pd.DataFrame, known: pd.DataFrame, bases: np.ndarray, librarie
     credible &= (table.libraries >= min(2, libraries)) | (table.reads >= ALONE_READS)
     credible &= (table.acceptor - table.donor).between(LEAST_INTRON, MOST_INTRON) & (table.strand * voted >= 0)
     credible &= ~seen.index.isin(pd.MultiIndex.from_frame(known[KEY]))
-    return pd.concat([known.assign(new=False), table.loc[credible, [*KEY, "strand"]].assign(new=True)], ignore_index=True)
+    return pd.concat(
+        [known.assign(new=False), table.loc[credible, [*KEY, "strand"]].assign(new=True)], ignore_index=True
+    )

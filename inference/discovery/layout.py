@@ -34,12 +34,21 @@ class Known(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Known":
         sizes = np.diff(self.first_exon)[chosen]
         exons = spans(self.first_exon[:-1][chosen], sizes)
-        return Known(self.rows[chosen], self.gene[chosen], self.strand[chosen], offsets(sizes), self.exon_start[exons], self.exon_end[exons])
+        return Known(
+            self.rows[chosen],
+            self.gene[chosen],
+            self.strand[chosen],
+            offsets(sizes),
+            self.exon_start[exons],
+            self.exon_end[exons],
+        )
 
     def junctions(self) -> pd.DataFrame:
         inner = np.setdiff1d(np.arange(len(self.exon_start)), self.first_exon)
         strand = np.repeat(self.strand, np.diff(self.first_exon) - 1)
-        return pd.DataFrame({"donor": self.exon_end[inner - 1], "acceptor": self.exon_start[inner], "strand": strand}).drop_duplicates()
+        return pd.DataFrame(
+            {"donor": self.exon_end[inner - 1], "acceptor": self.exon_start[inner], "strand": strand}
+        ).drop_duplicates()
 
 
 class Layout(NamedTuple):
@@ -73,7 +82,9 @@ def _nearest(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def _cuts(start: np.ndarray, end: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The middle of the widest gap between each two of some disjoint stretches that hold a `known` position."""
     holds = np.isin(np.arange(len(start)), _holder(start, end, known))
-    gaps = pd.DataFrame({"width": start[1:] - end[:-1], "after": holds.cumsum()[:-1], "middle": (start[1:] + end[:-1]) // 2})
+    gaps = pd.DataFrame(
+        {"width": start[1:] - end[:-1], "after": holds.cumsum()[:-1], "middle": (start[1:] + end[:-1]) // 2}
+    )
     gaps = gaps[(gaps.after > 0) & (gaps.after < holds.sum()) & (gaps.width > 2)]
     return np.sort(gaps.sort_values("width").groupby("after").middle.last().to_numpy())
 
@@ -81,7 +92,9 @@ def _cuts(start: np.ndarray, end: np.ndarray, known: np.ndarray) -> np.ndarray:
 def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarray) -> Layout | None:
     """`covered` lists the stretches of BIN bases that hold enough fragments' ends."""
     known = known.take(np.argsort(known.start, kind="stable"))
-    junctions = _without_fusions(junctions, known).drop_duplicates(["donor", "acceptor"]).sort_values(["donor", "acceptor"])
+    junctions = (
+        _without_fusions(junctions, known).drop_duplicates(["donor", "acceptor"]).sort_values(["donor", "acceptor"])
+    )
     donor, acceptor = junctions.donor.to_numpy(), junctions.acceptor.to_numpy()
     island_start, island_end = merged(covered * BIN, (covered + 1 + GAP) * BIN)
     island_end = island_end - GAP * BIN
@@ -106,7 +119,10 @@ def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarra
     parts = np.where((_holder(*filled, middle) >= 0) & (locus >= 0), -(-size // BIN), 1)
     crowding = np.maximum(np.bincount(locus + 1, parts)[locus + 1] / MOST_BINS, 1)
     parts = np.ceil(parts / np.where(exonic, crowding**0.5, crowding**2)).astype(int)
-    edge = np.r_[np.repeat(edge[:-1], parts) + spans(0 * parts, parts) * np.repeat(size, parts) // np.repeat(parts, parts), edge[-1]]
+    edge = np.r_[
+        np.repeat(edge[:-1], parts) + spans(0 * parts, parts) * np.repeat(size, parts) // np.repeat(parts, parts),
+        edge[-1],
+    ]
     return Layout(lane, edge, np.searchsorted(edge, start), np.searchsorted(edge, end), junctions, known)
 
 
@@ -115,6 +131,10 @@ def known_paths(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     known = layout.known
     low, high = _nearest(layout.edge, known.exon_start), _nearest(layout.edge, known.exon_end)
     first, last = known.first_exon[:-1], known.first_exon[1:] - 1
-    low[first] = np.where(first < last, np.minimum(low[first], high[first] - 1), np.minimum(low[first], np.searchsorted(layout.edge, known.end) - 1))
+    low[first] = np.where(
+        first < last,
+        np.minimum(low[first], high[first] - 1),
+        np.minimum(low[first], np.searchsorted(layout.edge, known.end) - 1),
+    )
     high = np.maximum(high, low + 1)
     return spans(low, high - low), offsets(high - low)[known.first_exon]

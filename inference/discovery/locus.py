@@ -35,7 +35,9 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
     donor, acceptor = np.searchsorted(edge, table.donor) - 1, np.searchsorted(edge, table.acceptor)
     strand, new = np.array(table.strand, np.int64), table.new.to_numpy(bool)
     ends, junctions = np.stack([own.ends for own in tallies]), np.stack([own.junctions for own in tallies])
-    pairings, pairing_counts = add_up(*(np.concatenate([getattr(own, name) for own in tallies]) for name in Tally._fields[2:]))
+    pairings, pairing_counts = add_up(
+        *(np.concatenate([getattr(own, name) for own in tallies]) for name in Tally._fields[2:])
+    )
     (paired_junction, side), paired_bin = np.divmod(pairings // bins, 2), pairings % bins
     steps, first_step = known_paths(layout)
     depth, known_start = np.r_[0, ends.sum(axis=(0, 1), dtype=float).cumsum()], layout.known.start
@@ -64,4 +66,12 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
         members = np.arange(*np.searchsorted(known_start, edge[[low, high]]))
         known = [steps[first_step[member] : first_step[member + 1]].clip(low, high - 1) - low for member in members]
         counts = np.concatenate([ends[:, :, low:high].reshape(len(ends), -1), junctions[:, first:last]], axis=1)
-        yield Locus(graph, edge[low : high + 1], donor[first:last] - low, counts, np.append(pairing_counts[own], 0), known, members)
+        yield Locus(
+            graph,
+            edge[low : high + 1],
+            donor[first:last] - low,
+            counts,
+            np.append(pairing_counts[own], 0),
+            known,
+            members,
+        )

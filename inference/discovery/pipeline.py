@@ -50,8 +50,12 @@ class Discovery(NamedTuple):
 
 
 def no_annotation(contigs: list[str]) -> Annotation:
-    kinds = dict.fromkeys(("transcript_id", "gene_id", "gene_name"), "str") | dict.fromkeys(("strand", "start", "end", "length", "family"), "int64")
-    return Annotation(contigs, pd.DataFrame(columns=list(kinds)).astype(kinds), np.zeros(1, np.int64), *np.zeros((2, 0), np.int64))
+    kinds = dict.fromkeys(("transcript_id", "gene_id", "gene_name"), "str") | dict.fromkeys(
+        ("strand", "start", "end", "length", "family"), "int64"
+    )
+    return Annotation(
+        contigs, pd.DataFrame(columns=list(kinds)).astype(kinds), np.zeros(1, np.int64), *np.zeros((2, 0), np.int64)
+    )
 
 
 def _study(annotation: Annotation | None, evidence: Mapping[str, Evidence], fasta: Path | None, scratch: Path) -> Study:
@@ -61,7 +65,9 @@ def _study(annotation: Annotation | None, evidence: Mapping[str, Evidence], fast
     contigs = annotation.contigs + [name for index, name in enumerate(first.contigs) if index not in matched]
     libraries, depth = [], np.zeros(len(contigs))
     for sample, own in evidence.items():
-        libraries.append(Reads(own, numbers := match_contigs(contigs, own.contigs, f"sample {sample}"), 0, np.ones(GC_LEVELS)))
+        libraries.append(
+            Reads(own, numbers := match_contigs(contigs, own.contigs, f"sample {sample}"), 0, np.ones(GC_LEVELS))
+        )
         depth += np.where(numbers >= 0, np.asarray(own.by_contig)[numbers], 0) / len(evidence)
     genome = store_genome(fasta, contigs, scratch / "genome.bases") if fasta else None
     return Study(annotation._replace(contigs=contigs), libraries, genome, depth)
@@ -91,20 +97,34 @@ def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, in
     return library_strand(sense), int(np.median(read_lengths(rows))), float(np.mean(rows.start != rows.right_start))
 
 
-def _chromosome(study: Study, settings: Settings, contig: int, known: Known) -> tuple[list[dict[str, Any]], list[Kept], np.ndarray]:
+def _chromosome(
+    study: Study, settings: Settings, contig: int, known: Known
+) -> tuple[list[dict[str, Any]], list[Kept], np.ndarray]:
     loci, kept, misfits = find_isoforms(study.libraries, study.genome, settings, contig, known)
     return list(chromosome_rows(contig, study.annotation.contigs[contig], known, loci)), kept, misfits
 
 
-def _run(study: Study, contigs: np.ndarray, settings: Settings, samples: pd.Index, filters: Filters, label: str, workers: Workers) -> Discovery:
+def _run(
+    study: Study,
+    contigs: np.ndarray,
+    settings: Settings,
+    samples: pd.Index,
+    filters: Filters,
+    label: str,
+    workers: Workers,
+) -> Discovery:
     annotation, rows = study.annotation, study.annotation.transcripts
     columns = np.arange(len(rows)), rows.family.to_numpy(), rows.strand.to_numpy(np.int64), annotation.first_exon
     known = Known(*columns, annotation.exon_start % CONTIG_STRIDE, annotation.exon_end % CONTIG_STRIDE)
     contigs, owner = contigs[np.argsort(-study.depth[contigs], kind="stable")], rows.start.to_numpy() // CONTIG_STRIDE
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
-    found, kept, misfits = zip(*workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts), strict=True)
+    found, kept, misfits = zip(
+        *workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts), strict=True
+    )
     chosen = [(contig, locus) for contig, own in zip(contigs, kept, strict=True) for locus in own]
-    return Discovery(*assemble([row for own in found for row in own], annotation, samples, filters), chosen, np.concatenate(misfits))
+    return Discovery(
+        *assemble([row for own in found for row in own], annotation, samples, filters), chosen, np.concatenate(misfits)
+    )
 
 
 def discover_isoforms(
@@ -122,22 +142,39 @@ def discover_isoforms(
     """
     study, samples = _study(annotation, evidence, fasta, scratch), pd.Index(evidence)
     pilot, everything = _pilot(study), Filters(0, 0)
-    strands, lengths, paired = zip(*workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries), strict=True)
+    strands, lengths, paired = zip(
+        *workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries), strict=True
+    )
     shape = max(int(np.mean([length for length in lengths if length])), 20), float(np.mean(paired))
     biases = [no_bias(gamma_lengths(*DEFAULT_LENGTH))]
-    study = study._replace(libraries=[own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)])
+    study = study._replace(
+        libraries=[own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)]
+    )
 
     def rough(label: str, loci: int | None) -> Discovery:
-        return _run(study, pilot, Settings(make_protocol(biases, *shape), FIRST_VARIANCE, False, 0.5, None, loci), samples, everything, label, workers)
+        return _run(
+            study,
+            pilot,
+            Settings(make_protocol(biases, *shape), FIRST_VARIANCE, False, 0.5, None, loci),
+            samples,
+            everything,
+            label,
+            workers,
+        )
 
     guide = annotation or rough("Drafting", None).annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
         biases = [own.bias for own in learned]  # type: ignore[misc]
-        libraries = [own._replace(strand=known.strand if annotation else own.strand, gc_bias=bias.gc) for own, known, bias in zip(study.libraries, learned, biases, strict=True)]
+        libraries = [
+            own._replace(strand=known.strand if annotation else own.strand, gc_bias=bias.gc)
+            for own, known, bias in zip(study.libraries, learned, biases, strict=True)
+        ]
         study = study._replace(libraries=libraries)
     squares, poisson = rough("Learning unevenness", PILOT_LOCI).misfits.T
     # The median of a squared normal is 0.455 of its variance.
-    variance = max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE) if len(squares) >= 30 else FIRST_VARIANCE
+    variance = (
+        max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE) if len(squares) >= 30 else FIRST_VARIANCE
+    )
     settings = Settings(make_protocol(biases, *shape), variance, *choices)
     return _run(study, np.flatnonzero(study.depth), settings, samples, filters, "Searching", workers)

@@ -51,7 +51,10 @@ class Found(NamedTuple):
 
 def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
     graph, bins, junctions = locus.graph, locus.bins, len(locus.donor)
-    end_cost, follows = np.full((2, bins), NEW_END_COST * bool(locus.known)), np.full((junctions, junctions), not locus.known)
+    end_cost, follows = (
+        np.full((2, bins), NEW_END_COST * bool(locus.known)),
+        np.full((junctions, junctions), not locus.known),
+    )
     for path in locus.known:
         end_cost[[0, 1], path[[0, -1]]] = 0
         mark_follows(graph, path, follows)
@@ -67,7 +70,9 @@ def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
     return Guide(end_cost, follows, onward, locus.donor, reads > 0)
 
 
-def pose(locus: Locus, protocol: Protocol, bias_variance: float, libraries: np.ndarray | slice = slice(None)) -> Problem:
+def pose(
+    locus: Locus, protocol: Protocol, bias_variance: float, libraries: np.ndarray | slice = slice(None)
+) -> Problem:
     counts, bins, junctions = locus.pooled(libraries), locus.bins, len(locus.donor)
     say, variance = np.full(len(counts), 1 / REPEATS), np.full(len(counts), bias_variance)
     say[2 * bins : 2 * bins + junctions] *= locus.graph.phased < 0
@@ -94,16 +99,33 @@ def fit(problem: Problem, paths: list[np.ndarray], mean: np.ndarray, rounds: int
         mean = columns @ abundance
     active = np.flatnonzero(abundance > 0)
     gram = gram[active[:, None], active]
-    inverse = dtrtri(np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal())), lower=1)[0].T.copy() if len(active) else np.zeros((0, 0))
-    return Fitted(abundance, mean, Basis(root_weight, target - mean * root_weight, weighted[:, active] @ inverse, inverse, abundance[active]))
+    inverse = (
+        dtrtri(np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal())), lower=1)[0].T.copy()
+        if len(active)
+        else np.zeros((0, 0))
+    )
+    return Fitted(
+        abundance,
+        mean,
+        Basis(root_weight, target - mean * root_weight, weighted[:, active] @ inverse, inverse, abundance[active]),
+    )
 
 
 def _seeds(problem: Problem, fitted: Fitted, paths: list[np.ndarray]) -> list[np.ndarray]:
     """Heavy paths through the junctions and bins that are worst explained, and the most abundant isoforms."""
     locus, onward, bins = problem.locus, problem.guide.onward, problem.locus.bins
-    excess = (problem.counts - fitted.mean - problem.noise) / np.sqrt(fitted.mean + 1 + problem.bias_variance * fitted.mean**2)
-    by_junction, by_bin = excess[2 * bins : 2 * bins + len(locus.donor)], (excess[:bins] + excess[bins : 2 * bins]) / 2**0.5
-    pairs = [(locus.donor[at], locus.graph.acceptor[at]) for at in np.argsort(-by_junction)[:SEEDS] if by_junction[at] > SURPRISE]
+    excess = (problem.counts - fitted.mean - problem.noise) / np.sqrt(
+        fitted.mean + 1 + problem.bias_variance * fitted.mean**2
+    )
+    by_junction, by_bin = (
+        excess[2 * bins : 2 * bins + len(locus.donor)],
+        (excess[:bins] + excess[bins : 2 * bins]) / 2**0.5,
+    )
+    pairs = [
+        (locus.donor[at], locus.graph.acceptor[at])
+        for at in np.argsort(-by_junction)[:SEEDS]
+        if by_junction[at] > SURPRISE
+    ]
     pairs += [(at, at) for at in np.argsort(-by_bin)[:1] if by_bin[at] > SURPRISE]
     nowhere = np.zeros(bins, bool)
     seeds = [np.union1d(walk(onward[0], left, nowhere), walk(onward[1], right, nowhere)) for left, right in pairs]
@@ -141,7 +163,10 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
 
     for _ in range(POLISHES):
         before = len(paths)
-        while len(paths) < MOST_NEW and (own := best(_seeds(problem, fitted, paths), paths, fitted.basis)).score > ISOFORM_COST:
+        while (
+            len(paths) < MOST_NEW
+            and (own := best(_seeds(problem, fitted, paths), paths, fitted.basis)).score > ISOFORM_COST
+        ):
             paths.append(own.path)
             fitted = fit(problem, paths, fitted.mean, rounds=2)
         if not paths or (found and len(paths) == before == 1):
@@ -161,7 +186,11 @@ def carriers(locus: Locus) -> list[np.ndarray]:
     """The few libraries that hold most of some new junction's reads, for up to `SEEDS` junctions."""
     reads = locus.counts[:, 2 * locus.bins :][:, locus.graph.phased >= 0]
     has = reads >= np.maximum(0.1 * reads.max(axis=0, initial=0), 2)
-    rare = np.flatnonzero(has.any(axis=0) & (has.mean(axis=0) <= 0.25) & ((reads * has).sum(axis=0) > np.maximum(0.8 * reads.sum(axis=0), 10)))
+    rare = np.flatnonzero(
+        has.any(axis=0)
+        & (has.mean(axis=0) <= 0.25)
+        & ((reads * has).sum(axis=0) > np.maximum(0.8 * reads.sum(axis=0), 10))
+    )
     return [np.flatnonzero(has[:, at]) for at in rare[np.argsort(-reads.sum(axis=0)[rare])[:SEEDS]]]
 
 
@@ -171,7 +200,11 @@ def propose(locus: Locus, protocol: Protocol, bias_variance: float) -> tuple[lis
     for libraries in carriers(locus):
         settled = locus._replace(known=locus.known + [own.path for own in rare])
         rare += search(pose(settled, protocol, bias_variance, libraries), [])[0]
-    found, fitted = search(pose(locus._replace(known=locus.known + [own.path for own in rare]), protocol, bias_variance), []) if rare else ([], None)
+    found, fitted = (
+        search(pose(locus._replace(known=locus.known + [own.path for own in rare]), protocol, bias_variance), [])
+        if rare
+        else ([], None)
+    )
     problem = pose(locus, protocol, bias_variance)
     if fitted is None:
         found, fitted = search(problem, [])

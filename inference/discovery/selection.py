@@ -25,7 +25,9 @@ LEAST = 1e-6  # fragments
 SHAPES = [(128, 8), (384, 24), (1024, 64)]  # events and isoforms; beyond them, powers of 2
 
 
-def candidates(problem: Problem, paths: list[np.ndarray], questioned: np.ndarray, power: float) -> tuple[Candidates, np.ndarray]:
+def candidates(
+    problem: Problem, paths: list[np.ndarray], questioned: np.ndarray, power: float
+) -> tuple[Candidates, np.ndarray]:
     """The `paths` and then the unspliced locus; and each one's effective length."""
     locus, events = problem.locus, problem.locus.counts.shape[1]
     exposure = np.c_[exposures(locus.graph, problem.protocol, paths), problem.fixed[:, -1]][:events]
@@ -33,7 +35,9 @@ def candidates(problem: Problem, paths: list[np.ndarray], questioned: np.ndarray
     depth = locus.counts.sum(axis=1, keepdims=True) + 1e-3
     penalty = np.where(np.append(questioned, False), PENALTY * TYPICAL_FRAGMENTS ** (0.5 - power), LOOSE)
     noise = problem.noise[:events] / 10 * depth / depth.sum()
-    return Candidates(locus.counts, exposure / lengths, noise, 1 / problem.bias_variance[:events], penalty, np.float64(power)), lengths
+    return Candidates(
+        locus.counts, exposure / lengths, noise, 1 / problem.bias_variance[:events], penalty, np.float64(power)
+    ), lengths
 
 
 def pad(locus: Candidates, events: int, isoforms: int) -> Candidates:
@@ -54,10 +58,23 @@ def map_loci(program: Callable[..., Any], loci: list[Candidates], most: int, *st
     by_shape, results = defaultdict(list), [None] * len(loci)
     for index, locus in enumerate(loci):
         fits = (shape for shape in SHAPES if np.all(np.less_equal(locus.exposure.shape, shape)))
-        by_shape[next(fits, tuple(max(1 << (size - 1).bit_length(), least) for size, least in zip(locus.exposure.shape, SHAPES[-1], strict=True)))].append(index)
+        by_shape[
+            next(
+                fits,
+                tuple(
+                    max(1 << (size - 1).bit_length(), least)
+                    for size, least in zip(locus.exposure.shape, SHAPES[-1], strict=True)
+                ),
+            )
+        ].append(index)
     for (events, isoforms), members in by_shape.items():
-        stacked = jax.tree.map(lambda *values: np.stack(values), *(pad(loci[index], events, isoforms) for index in members))
-        first = [np.stack([np.pad(start[index], [(0, 0), (0, isoforms - start[index].shape[1])]) for index in members]) for start in starts]
+        stacked = jax.tree.map(
+            lambda *values: np.stack(values), *(pad(loci[index], events, isoforms) for index in members)
+        )
+        first = [
+            np.stack([np.pad(start[index], [(0, 0), (0, isoforms - start[index].shape[1])]) for index in members])
+            for start in starts
+        ]
         found = map_chunks(program, chunk_size(events * (isoforms + 4 * len(loci[0].counts)), most), stacked, *first)
         for at, index in enumerate(members):
             results[index] = jax.tree.map(itemgetter(at), found)
@@ -79,7 +96,9 @@ def _mode(locus: Candidates, start: Array) -> Array:
         return {SITE: jnp.maximum(change, jnp.log(LEAST) - parameters[SITE])}
 
     start = jnp.log(jnp.maximum(start, LEAST))
-    return jnp.exp(find_mode(in_fragments, {SITE: start}, locus, optax.stateless(step), TOLERANCE, MAX_STEPS).parameters[SITE])
+    return jnp.exp(
+        find_mode(in_fragments, {SITE: start}, locus, optax.stateless(step), TOLERANCE, MAX_STEPS).parameters[SITE]
+    )
 
 
 find_modes = batched(_mode, double=True)

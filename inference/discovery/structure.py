@@ -10,7 +10,9 @@ def introns(exons: np.ndarray) -> list[tuple[int, int]]:
 
 
 def shared_bases(exons: np.ndarray, others: np.ndarray) -> int:
-    return int((np.minimum(exons[:, None, 1], others[:, 1]) - np.maximum(exons[:, None, 0], others[:, 0])).clip(0).sum())
+    return int(
+        (np.minimum(exons[:, None, 1], others[:, 1]) - np.maximum(exons[:, None, 0], others[:, 0])).clip(0).sum()
+    )
 
 
 def likeness(exons: np.ndarray, others: np.ndarray) -> tuple[int, float]:
@@ -40,9 +42,14 @@ def differences(exons: np.ndarray, known: np.ndarray, strand: int) -> str:
     for side, name in enumerate(["donor", "acceptor"][:: strand or 1]):
         # The same exon, cut at another site.
         mine, others = (exons[:-1], known[:-1]) if side == 0 else (exons[1:], known[1:])
-        fresh, lost = mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])], others[~np.isin(others[:, 1 - side], mine[:, 1 - side])]
+        fresh, lost = (
+            mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])],
+            others[~np.isin(others[:, 1 - side], mine[:, 1 - side])],
+        )
         fixed = [intron[1 - side] for intron in own if intron[side] in fresh[:, 1 - side]]
-        kinds += [f"other {name} site"] * bool(shared_bases(fresh, lost) and any(intron[1 - side] in fixed for intron in theirs))
+        kinds += [f"other {name} site"] * bool(
+            shared_bases(fresh, lost) and any(intron[1 - side] in fixed for intron in theirs)
+        )
     for at, name in zip((0, -1), ["start", "end"][:: strand or 1], strict=True):
         kinds += [f"other {name}"] * (not shared_bases(exons[[at]], known[[at]]))
     return ", ".join(kinds) or "other splicing"

@@ -49,7 +49,13 @@ def gc_weights(rows: Fragments, strong: np.ndarray, gc_bias: np.ndarray) -> np.n
 
 @njit(cache=True, nogil=True)
 def _tally(
-    rows: Fragments, chosen: np.ndarray, weight: np.ndarray, edge: np.ndarray, junction_of: np.ndarray, new: np.ndarray, out: Tally
+    rows: Fragments,
+    chosen: np.ndarray,
+    weight: np.ndarray,
+    edge: np.ndarray,
+    junction_of: np.ndarray,
+    new: np.ndarray,
+    out: Tally,
 ) -> int:
     """Return the number of pairings, or -1 if there is no room for them."""
     links, bins, used, at = rows.links, len(edge) - 1, 0, np.zeros(2, np.int64)
@@ -80,14 +86,20 @@ def _tally(
 
 def tally(rows: Fragments, chosen: np.ndarray, weight: np.ndarray, layout: Layout) -> Tally:
     """Of the `chosen` rows."""
-    keys = np.append(layout.junctions.donor.to_numpy(np.int64) << 32 | layout.junctions.acceptor.to_numpy(np.int64), 1 << 62)
+    keys = np.append(
+        layout.junctions.donor.to_numpy(np.int64) << 32 | layout.junctions.acceptor.to_numpy(np.int64), 1 << 62
+    )
     own = rows.links[:, DONOR].astype(np.int64) << 32 | rows.links[:, ACCEPTOR]
     junction_of = np.where(keys[at := np.searchsorted(keys, own)] == own, at, -1)
     new, room = np.array(layout.junctions.new, bool), len(chosen) // 4 + 1024
     while True:
         out = Tally(np.zeros((2, len(layout.edge) - 1)), np.zeros(len(new)), np.empty(room, np.int64), np.empty(room))
         if (used := _tally(rows, chosen, weight, layout.edge, junction_of, new, out)) >= 0:
-            return Tally(out.ends.astype(np.float32), out.junctions.astype(np.float32), *add_up(out.pairings[:used], out.pairing_counts[:used]))
+            return Tally(
+                out.ends.astype(np.float32),
+                out.junctions.astype(np.float32),
+                *add_up(out.pairings[:used], out.pairing_counts[:used]),
+            )
         room *= 8
 
 

@@ -38,7 +38,9 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
                     return jax.device_get(program(*arguments, **options))
             fixed = {key: options.pop(key) for key in static}
             leaves, tree = jax.tree.flatten((arguments, options))
-            description = repr([name, double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]])
+            description = repr(
+                [name, double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]]
+            )
             ready = compiled(description, lambda: program.lower(*arguments, **options, **fixed), device)
             return jax.device_get(ready(*arguments, **options))
 

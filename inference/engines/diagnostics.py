@@ -12,4 +12,6 @@ def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(invalid="ignore", divide="ignore"):
         size = effective_sample_size(scores)
         # Draws that alternate can make the estimate of the autocorrelation time tiny or negative.
-        return split_gelman_rubin(scores), np.where(size < 0, np.inf, size).clip(max=len(pooled) * np.log10(len(pooled)))
+        return split_gelman_rubin(scores), np.where(size < 0, np.inf, size).clip(
+            max=len(pooled) * np.log10(len(pooled))
+        )

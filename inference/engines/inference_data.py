@@ -36,7 +36,9 @@ def _sampler(model: Model, draws: int) -> Callable[..., Any]:
         def describe(value: dict[str, Array], key: Array) -> dict[str, Any]:
             value = constrain_fn(model, (data,), {}, value)
             sites = trace(substitute(with_seed(model, key), value)).get_trace(data)
-            seen = {name: site for name, site in sites.items() if site.get("is_observed")}
+            seen = {
+                name: site for name, site in sites.items() if site.get("is_observed") and not site["fn"].event_shape
+            }
             return {
                 "posterior": value,
                 "log_likelihood": {name: site["fn"].log_prob(site["value"]) for name, site in seen.items()},
@@ -45,7 +47,10 @@ def _sampler(model: Model, draws: int) -> Callable[..., Any]:
             }
 
         groups = jax.vmap(jax.vmap(describe))(values, jax.random.split(as_key(~seed), diverging.shape))
-        return groups | {"observed_data": jax.tree.map(lambda each: each[0, 0], groups["observed_data"]), "diverging": diverging}
+        return groups | {
+            "observed_data": jax.tree.map(lambda each: each[0, 0], groups["observed_data"]),
+            "diverging": diverging,
+        }
 
     return batched(run, double=True)
 
@@ -68,12 +73,18 @@ def sample_rows(
     diverging, row = found.pop("diverging"), str(rows.dims[0])
     labels = {row: rows.values}
     sampled = labels | {"chain": np.arange(diverging.shape[1]), "draw": np.arange(draws)}
-    groups = {"sample_stats": xr.Dataset({"diverging": (("chain", "draw"), diverging.any(axis=0))}, sampled).drop_vars(row)}
+    groups = {
+        "sample_stats": xr.Dataset({"diverging": (("chain", "draw"), diverging.any(axis=0))}, sampled).drop_vars(row)
+    }
     for name, sites in found.items():
         leading = (row,) if name == "observed_data" else (row, "chain", "draw")
         variables = {site: ((*leading, *dimensions.get(site, ())), values) for site, values in sites.items()}
-        groups[name] = xr.Dataset(variables, labels if name == "observed_data" else sampled).transpose(*leading[1:], ...)
+        groups[name] = xr.Dataset(variables, labels if name == "observed_data" else sampled).transpose(
+            *leading[1:], ...
+        )
     flat = np.concatenate([values.reshape(*diverging.shape, -1) for values in found["posterior"].values()], axis=-1)
     r_hat, size = mixing(np.moveaxis(flat, 0, 2))
     figures = {"r_hat": r_hat.max(axis=1), "ess": size.min(axis=1), "divergences": diverging.sum(axis=(1, 2))}
-    return xr.DataTree.from_dict(groups | {"diagnostics": xr.Dataset({name: (row, values) for name, values in figures.items()}, labels)})
+    return xr.DataTree.from_dict(
+        groups | {"diagnostics": xr.Dataset({name: (row, values) for name, values in figures.items()}, labels)}
+    )

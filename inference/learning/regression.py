@@ -11,6 +11,7 @@ from numba import njit
 
 ALTERNATIVES = 4  # in a row, counting what happened
 FOLDS = 8
+CHANCE_GAIN = 10.0  # in held-out log likelihood, that the best of the priors may show by luck
 PRIOR_SDS = np.geomspace(0.002, 1, 10)  # of an entry's log, or of its curvature if the levels are ordered
 
 
@@ -56,7 +57,7 @@ def _roughness(size: int) -> np.ndarray:
 def refit(factor: Factor, log_table: np.ndarray, odds: np.ndarray, fold: np.ndarray) -> np.ndarray:
     """One Newton step for a table that `odds` includes, under the prior that best predicts held-out folds.
 
-    If no prior predicts them better than a flat table does, the table is flat.
+    The table is flat unless it predicts them clearly better than a flat one does, and shrunk if it only just does.
     """
     score = np.zeros((FOLDS, factor.size))
     information = np.zeros((FOLDS, factor.size, factor.size if factor.ordered else 1))
@@ -76,5 +77,5 @@ def refit(factor: Factor, log_table: np.ndarray, odds: np.ndarray, fold: np.ndar
         tables = pulls / (informations + precision)
     held_out = tables[:, :FOLDS]
     gain = (held_out * (pull - weigh(information, held_out) / 2)).sum(axis=(1, 2, 3))
-    best = tables[gain.argmax(), FOLDS, :, 0] * (gain.max() > 1)
+    best = tables[gain.argmax(), FOLDS, :, 0] * (1 - CHANCE_GAIN / max(gain.max(), CHANCE_GAIN))
     return log_table + np.clip(best - log_table, -1.5, 1.5)

@@ -30,7 +30,9 @@ class Scores(NamedTuple):
 def main_directions(residuals: Residuals, spliced: np.ndarray) -> Scores:
     several = spliced.sum(axis=2) > 1
     locus, member = np.nonzero(several)[0], spliced[several]
-    values, vectors = np.linalg.eigh(residuals.information[locus].astype(float) * member[:, :, None] * member[:, None, :])
+    values, vectors = np.linalg.eigh(
+        residuals.information[locus].astype(float) * member[:, :, None] * member[:, None, :]
+    )
     depth = residuals.assigned[locus] @ member[:, :, None] + 1e-9
     information = depth / depth.sum(axis=1, keepdims=True) * np.maximum(values[:, None, -DIRECTIONS:], 0)
     return Scores(several, (residuals.score[locus] * member[:, None, :]) @ vectors[..., -DIRECTIONS:], information)
@@ -53,7 +55,9 @@ def _chance_apart(scores: Scores, variance: np.ndarray, apart: np.ndarray) -> np
     others = (information * kept).sum(axis=1, keepdims=True) - information * kept + COMMON_PRECISION
     excess = score - information * ((score * kept).sum(axis=1, keepdims=True) - score * kept) / others
     own = np.stack([variance, variance + APART**2]) + 1 / others
-    near, far = (excess**2 * own / (1 + information * own) - np.log1p(information * own)).sum(axis=-1, keepdims=True) / 2
+    near, far = (excess**2 * own / (1 + information * own) - np.log1p(information * own)).sum(
+        axis=-1, keepdims=True
+    ) / 2
     return expit(far - near + logit(CHANCE_APART))
 
 

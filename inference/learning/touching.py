@@ -36,6 +36,9 @@ def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_
         rate = touches(touching(layout, deviations), *reach)
         return (deviations**2).sum() / 2 - counts @ np.log(rate / np.bincount(gene, rate)[gene])
 
-    fits = {layout: minimize(misfit, np.zeros(3), (layout,), "L-BFGS-B", bounds=[(-4, 4)] * 3, tol=1e-5) for layout in LAYOUTS}
+    fits = {
+        layout: minimize(misfit, np.zeros(3), (layout,), "L-BFGS-B", bounds=[(-4, 4)] * 3, tol=1e-5)
+        for layout in LAYOUTS
+    }
     layout = min(fits, key=lambda layout: fits[layout].fun)
     return touching(layout, fits[layout].x)

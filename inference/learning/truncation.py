@@ -49,7 +49,9 @@ def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: fl
         ends = _ends(loci, origins.isoform, origins.left, origins.right)
         for _ in range(3):
             densities, counts = end_densities(truncation, *ends), np.zeros_like(truncation.chances)
-            np.add.at(counts, np.searchsorted(LENGTH_CLASSES, ends.size), densities / densities.sum(axis=2, keepdims=True))
+            np.add.at(
+                counts, np.searchsorted(LENGTH_CLASSES, ends.size), densities / densities.sum(axis=2, keepdims=True)
+            )
             overall = counts.sum(axis=0) + 1
             counts += IMAGINED_READS * overall / overall.sum(axis=1, keepdims=True)
             truncation = Truncation(sense, counts / counts.sum(axis=2, keepdims=True))

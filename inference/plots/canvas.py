@@ -15,11 +15,15 @@ INTRON_WIDTH = 120  # bases, at most, that an intron is drawn as
 class Figure(figure.Figure):
     def _repr_png_(self) -> bytes:
         """So that it shows in a notebook."""
-        self.savefig(image := BytesIO(), format="png", dpi=100, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+        self.savefig(
+            image := BytesIO(), format="png", dpi=100, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+        )
         return image.getvalue()
 
 
-def canvas(rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.2, 3.2), **options: Any) -> tuple[Figure, np.ndarray]:
+def canvas(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.2, 3.2), **options: Any
+) -> tuple[Figure, np.ndarray]:
     """A figure and its panels (row, column), each of this `size` in inches."""
     page = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     panels = page.subplots(rows, columns, squeeze=False, **options)
@@ -41,7 +45,7 @@ def plain(name: object) -> str:
 def squeezed_axis(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots for `np.interp`, from positions to an axis on which the gaps between these exons are short."""
     edges = np.unique(np.r_[start, end])
-    exonic = (np.sort(start).searchsorted(edges[:-1], "right") > np.sort(end).searchsorted(edges[:-1], "right"))
+    exonic = np.sort(start).searchsorted(edges[:-1], "right") > np.sort(end).searchsorted(edges[:-1], "right")
     return edges, np.r_[0, np.where(exonic, np.diff(edges), np.minimum(np.diff(edges), INTRON_WIDTH)).cumsum()]
 
 

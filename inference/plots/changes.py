@@ -15,7 +15,9 @@ MOST_NAMED, MOST_POINTS = 16, 8000
 
 def _names(table: pd.DataFrame) -> list[str]:
     names = table.get("gene_name", table.index.to_series())
-    return [plain(name if name == key or table.index.name == "gene_id" else f"{name} {key}") for key, name in names.items()]
+    return [
+        plain(name if name == key or table.index.name == "gene_id" else f"{name} {key}") for key, name in names.items()
+    ]
 
 
 def _scatter(table: pd.DataFrame, across: pd.Series, up: pd.Series, **labels: Any) -> Figure:
@@ -36,13 +38,17 @@ def _tested(result: Result, table: str | None) -> pd.DataFrame:
 def ma(result: Result, table: str | None = None) -> Figure:
     """Shrunken effects against depth, in `transcripts`, `genes` or `usage`; by default, the first there is."""
     rows = _tested(result, table)
-    return _scatter(rows, np.log10(rows.mean_count + 1), rows.log2_effect, xlabel="log10 mean fragments", ylabel="log2 effect")
+    return _scatter(
+        rows, np.log10(rows.mean_count + 1), rows.log2_effect, xlabel="log10 mean fragments", ylabel="log2 effect"
+    )
 
 
 def volcano(result: Result, table: str | None = None) -> Figure:
     """Evidence against effect."""
     rows = _tested(result, table)
-    return _scatter(rows, rows.log2_effect, -np.log10(rows.qvalue.clip(1e-16)), xlabel="log2 effect", ylabel="-log10 q-value")
+    return _scatter(
+        rows, rows.log2_effect, -np.log10(rows.qvalue.clip(1e-16)), xlabel="log2 effect", ylabel="-log10 q-value"
+    )
 
 
 def expression(result: Result, table: str | None = None, top: int = 12) -> Figure:
@@ -62,7 +68,9 @@ def switches(result: Result, top: int = 12) -> Figure:
     rows = _tested(result, "usage")[:top]
     page, ((panel,),) = canvas(size=(6, 1.2 + 0.22 * len(rows)))
     panel.hlines(range(len(rows)), rows.share_reference, rows.share, color=GREY)
-    for index, (column, level) in enumerate(zip(["share_reference", "share"], result.facts["levels"][::-1], strict=True)):
+    for index, (column, level) in enumerate(
+        zip(["share_reference", "share"], result.facts["levels"][::-1], strict=True)
+    ):
         panel.plot(rows[column], range(len(rows)), "o", color=colour(index), markersize=5, label=plain(level))
     panel.set_yticks(range(len(rows)), _names(rows), fontsize=8)
     panel.set(xlabel="Share of the gene's molecules", xlim=(-0.02, 1.02), ylim=(len(rows), -1))
@@ -78,12 +86,16 @@ def pca(result: Any, by: str = "condition") -> Figure:
         from data.store import stored_samples
 
         counts, sheet = result["unpooled"].gene_counts.values, stored_samples(result)
-        places = principal_components(np.log(counts / counts.sum(axis=1, keepdims=True) * counts.sum() / len(counts) + 5).T)
+        places = principal_components(
+            np.log(counts / counts.sum(axis=1, keepdims=True) * counts.sum() / len(counts) + 5).T
+        )
         samples = pd.DataFrame(places, sheet.index, ["pc1", "pc2"]).assign(group=sheet.get(by, "all"))
     page, ((panel,),) = canvas()
     for group, own in samples.groupby("group" if samples.group.nunique() <= 8 else lambda _: "all"):
         panel.plot(own.pc1, own.pc2, "o", label=plain(group))
-    for name, row in samples[np.asarray(samples.get("outlier", False)) | np.full(len(samples), len(samples) <= MOST_NAMED)].iterrows():
+    for name, row in samples[
+        np.asarray(samples.get("outlier", False)) | np.full(len(samples), len(samples) <= MOST_NAMED)
+    ].iterrows():
         panel.annotate(plain(name), (row.pc1, row.pc2), (3, 3), textcoords="offset points", fontsize=7)
     panel.set(xlabel="First component", ylabel="Second component", xmargin=0.15, ymargin=0.1)
     page.legend(loc="outside upper right", ncols=4, frameon=False, fontsize=8)
@@ -94,7 +106,9 @@ def censored_against_plain(censored: Result, uncensored: Result) -> Figure:
     """Each transcript's effect and standard error under two fits. `percentiles=(0, 100)` censors nothing."""
     both = censored.transcripts.join(uncensored.transcripts, rsuffix="_plain")
     page, (panels,) = canvas(1, 2)
-    for panel, column, title in zip(panels, ["log2_effect", "standard_error"], ["log2 effect", "Standard error"], strict=True):
+    for panel, column, title in zip(
+        panels, ["log2_effect", "standard_error"], ["log2 effect", "Standard error"], strict=True
+    ):
         panel.axline((0, 0), slope=1, color=GREY)
         panel.plot(both[f"{column}_plain"], both[column], ".")
         panel.set(xlabel="Plain", ylabel="Censored", title=title)

@@ -30,10 +30,17 @@ def sparsity_path(result: Result, gene: str | None = None) -> Figure:
     paths = result.sparsity_paths
     paths = paths[paths.gene_id == (paths if gene is None else result.select(gene).isoforms).gene_id.iloc[0]]
     page, ((left, right),) = canvas(1, 2)
-    fragments, sizes = paths.pivot_table("fragments", "isoforms", "candidate", fill_value=0), paths.groupby("isoforms").first()
+    fragments, sizes = (
+        paths.pivot_table("fragments", "isoforms", "candidate", fill_value=0),
+        paths.groupby("isoforms").first(),
+    )
     left.plot(fragments, ".-")
-    left.set_xticks(sizes.index, [f"{size}\n{penalty:.2g}" for size, penalty in sizes.penalty.clip(0).items()], fontsize=8)
-    left.set(xlabel="Isoforms, and the penalty", ylabel="Fragments of each candidate", title=plain(paths.gene_id.iloc[0]))
+    left.set_xticks(
+        sizes.index, [f"{size}\n{penalty:.2g}" for size, penalty in sizes.penalty.clip(0).items()], fontsize=8
+    )
+    left.set(
+        xlabel="Isoforms, and the penalty", ylabel="Fragments of each candidate", title=plain(paths.gene_id.iloc[0])
+    )
     right.plot(sizes.loss - sizes.loss.min(), "o-")
     right.set(xlabel="Isoforms", ylabel="Loss above the least", yscale="symlog", xticks=sizes.index)
     return page

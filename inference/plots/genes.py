@@ -27,11 +27,20 @@ def _gene(fit: xr.DataTree, name: str) -> Gene:
     index, stored = int(find_genes(fit, [name]).argmax()), fit["annotation"]
     rows = np.flatnonzero(fit["transcripts"].gene_index.values[stored.transcript_index.values] == index)
     first, transcripts = np.r_[0, stored.exon_count.values.cumsum()], stored.transcript_index.values[rows]
-    exons = [np.c_[stored.exon_start[first[row] : first[row + 1]], stored.exon_end[first[row] : first[row + 1]]] for row in rows]
+    exons = [
+        np.c_[stored.exon_start[first[row] : first[row + 1]], stored.exon_end[first[row] : first[row + 1]]]
+        for row in rows
+    ]
     here = np.flatnonzero([own[0, 0] >> 32 == exons[0][0, 0] >> 32 for own in exons])
     order = here[np.argsort(-fit["pooled"].tpm.isel(transcript=transcripts[here]).values.sum(axis=0), kind="stable")]
     ids = fit["transcripts"].transcript.values[transcripts]
-    return Gene(fit["genes"].gene_name[index].item(), index, transcripts[order], {ids[at]: exons[at] for at in order}, int(stored.strand[rows[0]]))
+    return Gene(
+        fit["genes"].gene_name[index].item(),
+        index,
+        transcripts[order],
+        {ids[at]: exons[at] for at in order},
+        int(stored.strand[rows[0]]),
+    )
 
 
 def _counted(fit: xr.DataTree, kind: str, gene: Gene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,9 +63,17 @@ def _draw_coverage(panel: Axes, pieces: tuple, junctions: tuple, shade: str) -> 
     panel.bar(start, density, end - start, align="edge", color=shade, alpha=0.6, linewidth=0)
     for rank, at in enumerate(np.argsort(-reads)[:MOST_JUNCTIONS]):
         if reads[at] >= max(0.03 * reads.max(), 0.5):
-            along, height = np.linspace(0, 1, 20), top * (1.1 + 0.5 * (acceptor[at] - donor[at]) / (end.max() - start.min()) + 0.15 * (rank % 2))
+            along, height = (
+                np.linspace(0, 1, 20),
+                top * (1.1 + 0.5 * (acceptor[at] - donor[at]) / (end.max() - start.min()) + 0.15 * (rank % 2)),
+            )
             across = donor[at] + along * (acceptor[at] - donor[at])
-            panel.plot(across, height * np.sin(np.pi * along) ** 0.6, color=shade, linewidth=0.4 + 1.6 * reads[at] / reads.max())
+            panel.plot(
+                across,
+                height * np.sin(np.pi * along) ** 0.6,
+                color=shade,
+                linewidth=0.4 + 1.6 * reads[at] / reads.max(),
+            )
             panel.text(across.mean(), height, f"{reads[at]:.0f}", ha="center", va="bottom", fontsize=7)
     panel.set(xticks=[], ylim=(0, 1.9 * top))
 
@@ -70,7 +87,14 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     groups = (samples.get(by, pd.Series("all", samples.index)) if isinstance(by, str) else by).reindex(samples.index)
     names, shown = groups.dropna().unique()[:MOST_GROUPS], dict(list(own.exons.items())[:MOST_ISOFORMS])
     heights = [1] * len(names) + [0.5 + 0.3 * len(shown)]
-    page, panels = canvas(len(heights), 2, (4.8, 1.15 * sum(heights) / len(heights)), width_ratios=[3, 1], height_ratios=heights, sharex="col")
+    page, panels = canvas(
+        len(heights),
+        2,
+        (4.8, 1.15 * sum(heights) / len(heights)),
+        width_ratios=[3, 1],
+        height_ratios=heights,
+        sharex="col",
+    )
     knots = squeezed_axis(*np.concatenate(list(own.exons.values())).T)
     (start, end, counts), (donor, acceptor, reads) = _counted(fit, "exon", own), _counted(fit, "junction", own)
     shares = fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=own.transcripts[:MOST_ISOFORMS]).load()
@@ -78,15 +102,28 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     for index, group in enumerate(names):
         members = (groups == group).to_numpy()
         pieces = *np.interp([start, end], *knots), 100 * counts[members].mean(axis=0) / (end - start)
-        _draw_coverage(panels[index, 0], pieces, (*np.interp([donor, acceptor], *knots), reads[members].mean(axis=0)), colour(index))
+        _draw_coverage(
+            panels[index, 0],
+            pieces,
+            (*np.interp([donor, acceptor], *knots), reads[members].mean(axis=0)),
+            colour(index),
+        )
         panels[index, 0].set_ylabel(plain(group), color=colour(index))
         panels[index, 1].axis("off")
         rows = np.arange(len(shown)) + place[members, None]
-        panels[-1, 1].hlines(rows, shares.lower.values[members], shares.upper.values[members], color=colour(index), linewidth=1)
+        panels[-1, 1].hlines(
+            rows, shares.lower.values[members], shares.upper.values[members], color=colour(index), linewidth=1
+        )
         panels[-1, 1].plot(shares.share.values[members].ravel(), rows.ravel(), ".", color=colour(index), markersize=4)
-    draw_isoforms(panels[-1, 0], {key: np.interp(exons, *knots) for key, exons in shown.items()}, ["#444444"] * len(shown))
+    draw_isoforms(
+        panels[-1, 0], {key: np.interp(exons, *knots) for key, exons in shown.items()}, ["#444444"] * len(shown)
+    )
     panels[-1, 1].set(xlim=(-0.02, 1.02), ylim=panels[-1, 0].get_ylim(), yticks=[], xlabel="Share of molecules")
-    panels[0, 0].set_title(f"{plain(own.name)}, {['minus', 'unknown', 'plus'][own.strand + 1]} strand: fragments per 100 bases, and junction reads", fontsize=10, loc="left")
+    panels[0, 0].set_title(
+        f"{plain(own.name)}, {['minus', 'unknown', 'plus'][own.strand + 1]} strand: fragments per 100 bases, and junction reads",
+        fontsize=10,
+        loc="left",
+    )
     return page
 
 
@@ -96,7 +133,9 @@ def exon_bias(fit: xr.DataTree, name: str) -> Figure:
     start, end, counts = _counted(fit, "exon", own)
     if not counts.any():
         raise InputError(f"{name} has no fragments")
-    has = np.array([((start[:, None] >= exons[:, 0]) & (end[:, None] <= exons[:, 1])).any(axis=1) for exons in own.exons.values()])
+    has = np.array(
+        [((start[:, None] >= exons[:, 0]) & (end[:, None] <= exons[:, 1])).any(axis=1) for exons in own.exons.values()]
+    )
     unpooled = fit["unpooled"].counts.isel(transcript=own.transcripts).values.sum(axis=0)
     expected = has * (end - start) * (unpooled / (has @ (end - start) + 1e-9))[:, None] + 1e-9
     page, ((left, middle, right),) = canvas(1, 3, (3.6, 3))
@@ -115,7 +154,13 @@ def exon_bias(fit: xr.DataTree, name: str) -> Figure:
 
     parts = total * expected / expected.sum(axis=0)
     for index, (key, part, below) in enumerate(zip(own.exons, parts, parts.cumsum(axis=0) - parts, strict=True)):
-        right.bar(number, part, bottom=below, color=colour(index) if index < MOST_ISOFORMS else GREY, label=plain(key) if index < MOST_ISOFORMS else None)
+        right.bar(
+            number,
+            part,
+            bottom=below,
+            color=colour(index) if index < MOST_ISOFORMS else GREY,
+            label=plain(key) if index < MOST_ISOFORMS else None,
+        )
     right.set(xlabel="Exon piece", ylabel="Fragments, all samples", title="Split by isoform")
     right.legend(frameon=False, fontsize=7)
     return page

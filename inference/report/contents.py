@@ -19,9 +19,14 @@ def of_fit(result: Result, fit: Any) -> Contents:
         if "fragment_sd" in result.libraries and result.libraries.fragment_sd.notna().all():
             yield "Each library's bias. Below, even coverage would lie flat at 1.", plots.bias(fit)
         for gene in result.genes.index[result.genes.isoforms > 1][:GENES]:
-            yield "An abundant gene with several isoforms. Lines are each sample's 90% intervals.", plots.gene(fit, gene)
+            yield (
+                "An abundant gene with several isoforms. Lines are each sample's 90% intervals.",
+                plots.gene(fit, gene),
+            )
 
-    return Contents("Isoform abundances", figures(), {"The most abundant genes": result.genes, "Libraries": result.libraries})
+    return Contents(
+        "Isoform abundances", figures(), {"The most abundant genes": result.genes, "Libraries": result.libraries}
+    )
 
 
 def of_comparison(result: Result, fit: Any) -> Contents:
@@ -46,7 +51,10 @@ def of_discovery(result: Result) -> Contents:
     from inference import plots
 
     new = result.isoforms[result.isoforms.status == "new"].drop(columns="status")
-    figures = [("New isoforms, in colour, above known ones.", plots.new_isoforms(result, gene)) for gene in new.gene_id.unique()[: 2 * GENES]]
+    figures = [
+        ("New isoforms, in colour, above known ones.", plots.new_isoforms(result, gene))
+        for gene in new.gene_id.unique()[: 2 * GENES]
+    ]
     if len(result.tables.get("sparsity_paths", ())):
         figures.append(("The BLasso path of the first chosen gene.", plots.sparsity_path(result)))
     return Contents("New isoforms", figures, {"New isoforms, the surest first": new})

@@ -31,11 +31,18 @@ def _cell(value: Any) -> tuple[str, float | None]:
 
 
 def _table(caption: str, table: pd.DataFrame) -> dict[str, Any]:
-    shown = table[:TOP_ROWS].reset_index(drop=table.index.names == [None], allow_duplicates=True).dropna(axis=1, how="all")
+    shown = (
+        table[:TOP_ROWS].reset_index(drop=table.index.names == [None], allow_duplicates=True).dropna(axis=1, how="all")
+    )
     if {"gene_name", "gene_id"} <= set(shown.columns) and shown.gene_name.eq(shown.gene_id).all():
         shown = shown.drop(columns="gene_name")
     rows = [list(map(_cell, row)) for row in shown.itertuples(index=False)]
-    return {"caption": caption, "columns": [str(name).replace("_", " ") for name in shown.columns], "rows": rows, "total": len(table)}
+    return {
+        "caption": caption,
+        "columns": [str(name).replace("_", " ") for name in shown.columns],
+        "rows": rows,
+        "total": len(table),
+    }
 
 
 def write_report(path: Path, result: Result, contents: Contents) -> None:

@@ -47,7 +47,11 @@ def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]
     if options["seed"] < 0:
         raise InputError("--seed must be 0 or more")
     plain = str | Path | int | float | list | tuple
-    given = {name: value if isinstance(value, plain) else type(value).__name__ for name, value in options.items() if value is not None}
+    given = {
+        name: value if isinstance(value, plain) else type(value).__name__
+        for name, value in options.items()
+        if value is not None
+    }
     versions = {name: version(name) for name in ("jax", "numpyro", "optax", "numba")}
     return {
         "command": command,

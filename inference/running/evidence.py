@@ -14,12 +14,16 @@ from inference.running.output import EVIDENCE
 from inference.running.workers import Shared, Workers
 
 
-def start_reading(runs: pd.DataFrame, store: Path, genome: Path | None, workers: Workers) -> Iterator[tuple[str, Evidence]]:
+def start_reading(
+    runs: pd.DataFrame, store: Path, genome: Path | None, workers: Workers
+) -> Iterator[tuple[str, Evidence]]:
     """Check every file's header, then begin to read them all. Each sample comes with its evidence."""
     paths = files(runs, "bam")
     owners = pd.Series({(sample, path): path.resolve() for sample, own in paths.items() for path in own})
     if len(twice := owners[owners.duplicated(keep=False)].sort_values(kind="stable")):
-        raise InputError(f"the samples {twice.index[0][0]} and {twice.index[1][0]} have the same file, {twice.index[0][1]}")
+        raise InputError(
+            f"the samples {twice.index[0][0]} and {twice.index[1][0]} have the same file, {twice.index[0][1]}"
+        )
     for _, path in owners.index:
         read_header(path)
     threads = 1 if workers.remote else max(workers.threads // len(paths), 1)

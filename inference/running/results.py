@@ -52,7 +52,11 @@ class Result:
         names = {name: table.reset_index().filter(_NAMES) for name, table in self.tables.items()}
         if missing := [gene for gene in genes if not any(own.eq(gene).any(axis=None) for own in names.values())]:
             raise InputError(f"there is no gene called {first_few(missing)}")
-        kept = {name: self.tables[name][own.isin(genes).any(axis=1).to_numpy()] for name, own in names.items() if own.shape[1]}
+        kept = {
+            name: self.tables[name][own.isin(genes).any(axis=1).to_numpy()]
+            for name, own in names.items()
+            if own.shape[1]
+        }
         return Result(self.answer, self.tables | kept, self.warnings, self.facts, self.posterior)
 
     def save(self, folder: Path) -> None:
@@ -62,7 +66,13 @@ class Result:
             flat = table.reset_index(drop=not indexes[name], allow_duplicates=True)
             texts[name] = [str(column) for column, kind in flat.dtypes.items() if kind in ("str", "object", "category")]
             write_table(folder / f"{name}.tsv", flat)
-        described = {"answer": self.answer, "warnings": self.warnings, "facts": self.facts, "indexes": indexes, "texts": texts}
+        described = {
+            "answer": self.answer,
+            "warnings": self.warnings,
+            "facts": self.facts,
+            "indexes": indexes,
+            "texts": texts,
+        }
         (folder / f"{self.facts['command']}.json").write_text(json.dumps(described, indent=1))
         if self.posterior is not None:
             self.posterior.to_netcdf(folder / POSTERIOR, engine="h5netcdf")
@@ -75,7 +85,13 @@ def load_result(folder: Path | str, command: str) -> Result:
     described, tables, posterior = json.loads(path.read_text()), {}, None
     for name, index in described["indexes"].items():
         texts = described["texts"][name]
-        table = pd.read_csv(path.with_name(f"{name}.tsv"), sep="\t", dtype=dict.fromkeys(texts, "str"), keep_default_na=False, na_values="")
+        table = pd.read_csv(
+            path.with_name(f"{name}.tsv"),
+            sep="\t",
+            dtype=dict.fromkeys(texts, "str"),
+            keep_default_na=False,
+            na_values="",
+        )
         table[texts] = table[texts].map(as_written, na_action="ignore")
         table = table.rename(columns=as_written)
         tables[name] = table.set_index(index) if index else table

@@ -30,7 +30,9 @@ def reads_of(stretches):
 def test_fragments_are_those_that_htslib_reads(tmp_path):
     rows = load_fragments(gather_evidence([EXAMPLE / "control1.bam"], tmp_path, threads=3))
     with pysam.AlignmentFile(EXAMPLE / "control1.bam") as file:
-        expected = sorted((read.reference_start, read.reference_start + read.template_length) for read in file if not read.is_reverse)
+        expected = sorted(
+            (read.reference_start, read.reference_start + read.template_length) for read in file if not read.is_reverse
+        )
     assert sorted(zip(rows.start, rows.end, strict=True)) == expected
 
 
@@ -81,7 +83,10 @@ def test_a_cram_needs_its_reference(tmp_path):
     moved = reference.rename(tmp_path / "moved.fa")
     with pytest.raises(InputError, match="--genome"):
         gather_evidence([cram], tmp_path)
-    assert gather_evidence([cram], tmp_path, moved).unique == gather_evidence([CASES / "base/control_1.bam"], tmp_path).unique
+    assert (
+        gather_evidence([cram], tmp_path, moved).unique
+        == gather_evidence([CASES / "base/control_1.bam"], tmp_path).unique
+    )
 
 
 def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
@@ -95,18 +100,53 @@ def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
             bases, start = bases_of(own[at % 3]), rng.integers(250)
             lines += pair(f"{gene}:{at}", bases, start, 180)
             reads = bases[start + 3 : start + 57], bases[start + 123 : start + 177]
-            holds = [all(np.array_equal(whole[(whole >= read[0]) & (whole <= read[-1])], read) for read in reads) for whole in map(bases_of, own)]
-            expected[bases[start], bases[start + 179] + 1] = expected.get((bases[start], bases[start + 179] + 1), []) + [set(3 * gene + np.flatnonzero(holds))]
+            holds = [
+                all(np.array_equal(whole[(whole >= read[0]) & (whole <= read[-1])], read) for read in reads)
+                for whole in map(bases_of, own)
+            ]
+            expected[bases[start], bases[start + 179] + 1] = expected.get(
+                (bases[start], bases[start + 179] + 1), []
+            ) + [set(3 * gene + np.flatnonzero(holds))]
     loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", isoforms)), np.arange(90), stranded=True)
-    placed = place(load_regional(gather_evidence([write_bam(tmp_path / "a.bam", lines)], tmp_path), np.array([0]), loci.start, loci.end), loci, -1)
+    placed = place(
+        load_regional(
+            gather_evidence([write_bam(tmp_path / "a.bam", lines)], tmp_path), np.array([0]), loci.start, loci.end
+        ),
+        loci,
+        -1,
+    )
     assert len(placed.fragments) == placed.window_counts.sum() == 1200
     for locus, fragment in zip(np.repeat(np.arange(30), 40), placed.fragments, strict=True):
-        rows = loci.transcript[loci.first_isoform[locus] + placed.options["isoform"][fragment["first_option"] : fragment["last_option"]]]
+        rows = loci.transcript[
+            loci.first_isoform[locus] + placed.options["isoform"][fragment["first_option"] : fragment["last_option"]]
+        ]
         assert set(rows[rows >= 0]) in expected[fragment["start"], fragment["end"]]
 
 
+def test_a_fragment_in_the_first_piece_of_any_locus_is_placed(tmp_path):
+    genes = {f"G{gene}.1": ("-", [(1000 * gene, 1000 * gene + 500)]) for gene in range(20)}
+    loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", genes)), np.arange(20), stranded=False)
+    lines = [
+        line
+        for gene in range(20)
+        for flag in (0, 192)
+        for line in pair(f"{gene}:{flag}", np.arange(30_000), 1000 * gene + 10, 200)
+    ]
+    lines = [
+        line.replace("\t163\t", "\t99\t").replace("\t83\t", "\t147\t") if ":192" in line else line for line in lines
+    ]
+    reads = load_regional(
+        gather_evidence([write_bam(tmp_path / "a.bam", lines)], tmp_path), np.array([0]), loci.start, loci.end
+    )
+    assert list(place(reads, loci, 0).fates) == [40, 0, 0]
+
+
 def test_an_overhang_is_not_counted_in_the_intron(tmp_path):
-    loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", {"A.1": ("+", [(100, 500), (900, 1200)])})), np.arange(1), stranded=True)
+    loci = make_loci(
+        read_annotation(write_gtf(tmp_path / "a.gtf", {"A.1": ("+", [(100, 500), (900, 1200)])})),
+        np.arange(1),
+        stranded=True,
+    )
     bam = write_bam(tmp_path / "a.bam", pair("r", np.arange(100, 600), 202, 200))
     placed = place(load_regional(gather_evidence([bam], tmp_path), np.array([0]), loci.start, loci.end), loci, -1)
     assert placed.window_counts[loci.window[0]] == 1

@@ -54,7 +54,9 @@ def test_faults_in_count_tables_are_named(text, cause, tmp_path):
 def test_other_programs_outputs(shared):
     folder = shared / "data/quantifier_outputs"
     runs = read_sheet(folder / "samples.tsv")[:2]
-    salmon, kallisto = (read_counts([folder / name], runs, folder / "tx2gene.csv.gz") for name in ("salmon", "kallisto"))
+    salmon, kallisto = (
+        read_counts([folder / name], runs, folder / "tx2gene.csv.gz") for name in ("salmon", "kallisto")
+    )
     totals = [np.log1p(pd.DataFrame(own.counts).groupby(own.rows.gene_id.array).sum()[0]) for own in (salmon, kallisto)]
     assert totals[0].corr(totals[1]) > 0.98
     rsem = read_counts([folder / "rsem"], pd.DataFrame({"sample": ["ERR188021"]}), None)
@@ -64,7 +66,9 @@ def test_other_programs_outputs(shared):
 
 
 def test_nf_cores_sheet(tmp_path):
-    (tmp_path / "s.csv").write_text("sample,fastq_1,strandedness,genome_bam,Condition\na,1.fq,auto,a.bam,x\na,2.fq,auto,a.bam,x\nb,3.fq,auto,b1.bam,y\nb,4.fq,auto,b2.bam,y\n")
+    (tmp_path / "s.csv").write_text(
+        "sample,fastq_1,strandedness,genome_bam,Condition\na,1.fq,auto,a.bam,x\na,2.fq,auto,a.bam,x\nb,3.fq,auto,b1.bam,y\nb,4.fq,auto,b2.bam,y\n"
+    )
     runs = read_sheet(tmp_path / "s.csv")
     assert files(runs, "bam") == {"a": [tmp_path / "a.bam"], "b": [tmp_path / "b1.bam", tmp_path / "b2.bam"]}
     assert list(covariates(runs).condition) == ["x", "y"]
@@ -90,7 +94,11 @@ def test_genes_with_no_exon_rows_are_kept(name, tmp_path):
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)
-@given(st.sampled_from(["base/annotation.gtf", "gff3_ensembl/annotation.gff3", "base/samples.tsv", "base/truth.tsv"]), st.integers(0, 400), st.binary(max_size=3))
+@given(
+    st.sampled_from(["base/annotation.gtf", "gff3_ensembl/annotation.gff3", "base/samples.tsv", "base/truth.tsv"]),
+    st.integers(0, 400),
+    st.binary(max_size=3),
+)
 def test_damaged_text_is_read_or_refused(tmp_path_factory, name, at, junk):
     content, path = (CASES / name).read_bytes(), tmp_path_factory.mktemp("fuzz") / "file"
     path.write_bytes(content[:at] + junk + content[at + 2 :])

@@ -26,7 +26,9 @@ def base():
 def test_counts(name, base):
     case = TABLE.loc[name]
     expected, fragments, share = (base, 2, 0.02) if case.expect == "same" else (TRUTH.to_numpy(), 30, 0.15)
-    assert (np.abs(counts_of(case.annotation, case.samples) - expected) <= np.maximum(fragments, share * expected)).all()
+    assert (
+        np.abs(counts_of(case.annotation, case.samples) - expected) <= np.maximum(fragments, share * expected)
+    ).all()
 
 
 @pytest.mark.parametrize("name", TABLE.index[TABLE.expect == "error"])

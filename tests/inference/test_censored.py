@@ -36,10 +36,16 @@ def test_stratified_p_values_match_full_enumeration(rank):
 def test_one_isoform_changes_and_its_sibling_does_not(negative_binomial, bounds):
     """Paired subjects, overdispersed counts and uneven exons. Only the first 4 genes' first isoforms change."""
     rng, group = np.random.default_rng(0), np.tile([0, 1], 15)
-    sheet = pd.DataFrame({"patient": np.repeat(np.arange(15), 2), "condition": np.array(["normal", "tumour"])[group]}).astype("str")
+    sheet = pd.DataFrame(
+        {"patient": np.repeat(np.arange(15), 2), "condition": np.array(["normal", "tumour"])[group]}
+    ).astype("str")
     genes = []
     for gene in range(20):
-        abundance = np.exp(np.outer(group, [0.8 * (gene < 4), 0]) + rng.normal(0, 0.15, (30, 2)) + np.repeat(rng.normal(0, 0.2, (15, 1)), 2, axis=0))
+        abundance = np.exp(
+            np.outer(group, [0.8 * (gene < 4), 0])
+            + rng.normal(0, 0.15, (30, 2))
+            + np.repeat(rng.normal(0, 0.2, (15, 1)), 2, axis=0)
+        )
         counts = rng.poisson(abundance @ LENGTHS.T * rng.lognormal(0, 0.1, 6))
         genes.append(Exons(gene, 2 * gene + np.arange(2), counts.astype(float), LENGTHS, np.full(6, np.nan)))
     study = make_study(make_design(sheet, "~ patient + condition"), np.zeros(30), bounds, negative_binomial, 20, 0)

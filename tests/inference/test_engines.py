@@ -35,7 +35,10 @@ def test_a_gamma_posterior(engine):
 
 
 def generative_locus():
-    weights = np.array([[3, 2, 0, 1], [2, 0, 1, 1], [0, 1, 1, 1], [1, 0, 0, 0], [0, 0, 0, 9.0]]) * np.array([1, 1.5])[:, None, None]
+    weights = (
+        np.array([[3, 2, 0, 1], [2, 0, 1, 1], [0, 1, 1, 1], [1, 0, 0, 0], [0, 0, 0, 9.0]])
+        * np.array([1, 1.5])[:, None, None]
+    )
     window = np.array([0, 0, 1, 1, 2])
     genes = np.array([[1.0, 1, 1, 0]]), np.array([[0.0, 0, 0, 1]])
     fields = np.zeros((2, 5)), weights, np.zeros((1, 3)), np.eye(3)[window].T @ weights, np.full(3, 20.0)

@@ -54,15 +54,30 @@ def test_junction_counts_agree_with_htslib(example):
     with pysam.AlignmentFile(EXAMPLE / "control1.bam") as file:
         expected = file.find_introns(file)
     junctions = example.junctions
-    found = dict(zip(zip(junctions.start.values, junctions.end.values, strict=True), junctions.counts[0].values, strict=True))
+    found = dict(
+        zip(zip(junctions.start.values, junctions.end.values, strict=True), junctions.counts[0].values, strict=True)
+    )
     assert {key: reads for key, reads in found.items() if reads} == expected
 
 
-def test_salmon_folders_are_read_by_pytximport(example_folder, example):
+def test_salmon_folders_are_read_by_pytximport(example_folder, example, monkeypatch):
+    read_table = pd.read_table  # pytximport asks for an engine that pandas 3 refuses with its other options
+    monkeypatch.setattr(
+        pd, "read_table", lambda *arguments, **options: read_table(*arguments, **options | {"engine": "c"})
+    )
     paths = [example_folder / "salmon" / name / "quant.sf" for name in example.pooled.library.values]
-    read = pytximport.tximport(paths, "salmon", return_transcript_data=True, inferential_replicates=True, output_type="xarray", ignore_transcript_version=False)
+    read = pytximport.tximport(
+        paths,
+        "salmon",
+        return_transcript_data=True,
+        inferential_replicates=True,
+        output_type="xarray",
+        ignore_transcript_version=False,
+    )
     np.testing.assert_allclose(read.counts.T, example.unpooled.counts, rtol=1e-4)
-    draws = np.frombuffer(gzip.decompress((paths[0].parent / "aux_info/bootstrap/bootstraps.gz").read_bytes())).reshape(40, -1)
+    draws = np.frombuffer(gzip.decompress((paths[0].parent / "aux_info/bootstrap/bootstraps.gz").read_bytes())).reshape(
+        40, -1
+    )
     alone = example.unpooled.counts.values[0, -12:]  # genes of one isoform, whose draws have only Poisson's noise
     np.testing.assert_allclose(draws.mean(axis=0)[-12:], alone, rtol=0.1)
     assert 0.7 < np.mean(draws.var(axis=0)[-12:] / alone) < 1.3
@@ -79,7 +94,12 @@ def test_nuts_agrees_with_the_fast_draws_and_arviz_reads_it(example, tmp_path):
     stored = az.from_netcdf(tmp_path / "fit.nc")
     assert len(az.summary(stored, var_names=["share"])) == 6 * 6
     assert az.loo(stored, pointwise=True).pareto_k.size == exact.observed_data.sizes["window"]
-    assert 0.9 < exact.posterior_predictive.window_counts.mean(["chain", "draw"]).sum() / exact.observed_data.window_counts.sum() < 1.1
+    assert (
+        0.9
+        < exact.posterior_predictive.window_counts.mean(["chain", "draw"]).sum()
+        / exact.observed_data.window_counts.sum()
+        < 1.1
+    )
 
 
 def test_a_fit_of_format_1_opens_whole():
@@ -112,7 +132,12 @@ def test_twins_are_a_group_and_a_tiny_isoform_stays_small(tmp_path):
     bam = write_bam(tmp_path / "s.bam", pairs("a", LONG, 1300, rng) + pairs("b", SHORT, 1000, rng))
     fitted = fit(sheet_of(bam), write_gtf(tmp_path / "a.gtf", isoforms), out=tmp_path / "out")
     group = table(tmp_path / "out/groups.tsv").iloc[0]
-    assert group.transcripts == "A.1,A.2" and group.lower < 5.1e5 and group.upper > 4.6e5 and group.upper - group.lower < 1.5e5
+    assert (
+        group.transcripts == "A.1,A.2"
+        and group.lower < 5.1e5
+        and group.upper > 4.6e5
+        and group.upper - group.lower < 1.5e5
+    )
     assert fitted.pooled.share.sel(transcript="A.4") < 0.02
 
 
@@ -125,7 +150,11 @@ def test_multi_mapped_fragments_follow_the_unique_ones(tmp_path):
         if start + 200 > 1000:
             lines += pair(f"r{at}", bases[source], start, 200)
         else:
-            lines += [line for copy in (0, 1) for line in pair(f"r{at}", bases[copy ^ at % 2], start, 200, flag=256 * copy, tags="\tNH:i:2")]
+            lines += [
+                line
+                for copy in (0, 1)
+                for line in pair(f"r{at}", bases[copy ^ at % 2], start, 200, flag=256 * copy, tags="\tNH:i:2")
+            ]
     fitted = fit(sheet_of(write_bam(tmp_path / "s.bam", lines)), write_gtf(tmp_path / "a.gtf", genes), draws=0)
     np.testing.assert_allclose(fitted.unpooled.counts[0], [2700, 300], atol=50)
     assert fitted.libraries.fragments.item() == 3000 and fitted.libraries.multi_mapped.item() > 1000
@@ -157,11 +186,19 @@ def touched(bam, bins):
 
 def test_exon_tables_of_each_kind_give_the_shares(example, truth, tmp_path):
     exons, sheet = example.exons, example_sheet()
-    bins = pd.DataFrame({"Chr": "chr1", "Start": exons.start + 1, "End": exons.end, "Strand": np.where(exons.strand > 0, "+", "-")})
+    bins = pd.DataFrame(
+        {"Chr": "chr1", "Start": exons.start + 1, "End": exons.end, "Strand": np.where(exons.strand > 0, "+", "-")}
+    )
     counts = pd.DataFrame({bam: touched(bam, np.c_[exons.start, exons.end]) for bam in sheet.bam})
-    pd.concat([bins.assign(Length=1), counts], axis=1).rename_axis("Geneid").rename("e{}".format).to_csv(tmp_path / "fc.txt", sep="\t")
-    counts.set_axis(sheet["sample"], axis=1).set_axis([f"1:{row.Start}-{row.End}:{row.Strand}" for row in bins.itertuples()]).to_csv(tmp_path / "tcga.csv")
-    by_columns, by_keys = (fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / name, draws=0) for name in ("fc.txt", "tcga.csv"))
+    pd.concat([bins.assign(Length=1), counts], axis=1).rename_axis("Geneid").rename("e{}".format).to_csv(
+        tmp_path / "fc.txt", sep="\t"
+    )
+    counts.set_axis(sheet["sample"], axis=1).set_axis(
+        [f"1:{row.Start}-{row.End}:{row.Strand}" for row in bins.itertuples()]
+    ).to_csv(tmp_path / "tcga.csv")
+    by_columns, by_keys = (
+        fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / name, draws=0) for name in ("fc.txt", "tcga.csv")
+    )
     np.testing.assert_allclose(by_columns.pooled.tpm, by_keys.pooled.tpm, rtol=1e-4)
     assert (by_columns.pooled.share.to_pandas().T - true_shares(truth)).abs().mean(axis=None) < 0.035
     np.testing.assert_allclose(by_columns.unpooled.counts.sum("transcript"), example.libraries.assigned, rtol=0.08)

@@ -20,13 +20,20 @@ GROUP = np.repeat([0, 1], [3, 4])
 @pytest.fixture
 def multisample(shared):
     folder = shared / "reference/multisample"
-    return table(folder / "input.tsv").to_numpy(), table(folder / "expected.tsv"), json.loads((folder / "expected.json").read_text()), folder
+    return (
+        table(folder / "input.tsv").to_numpy(),
+        table(folder / "expected.tsv"),
+        json.loads((folder / "expected.json").read_text()),
+        folder,
+    )
 
 
 def test_pgseq_reaches_the_programs_likelihood(shared):
     reference = json.loads((shared / "reference/pgseq/genes.json").read_text())
     for gene in reference["genes"]:
-        found = fit_pgseq(*(np.array(gene[name]) for name in ("counts", "exon_length", "map")), np.array(reference["depth"]))
+        found = fit_pgseq(
+            *(np.array(gene[name]) for name in ("counts", "exon_length", "map")), np.array(reference["depth"])
+        )
         best = max(gene["program"], gene["independent"], key=lambda own: own["loglik"])
         assert found.log_likelihood > gene["program"]["loglik"] - 1e-4, gene["gene"]
         if gene["map_rank"] == len(gene["map"][0]) and abs(found.log_likelihood - best["loglik"]) < 1e-4:
@@ -36,7 +43,11 @@ def test_pgseq_reaches_the_programs_likelihood(shared):
 def test_lnnmv(multisample):
     values, expected, priors, _ = multisample
     fitted = fit_lnnmv(values, GROUP)
-    np.testing.assert_allclose([*fitted.prior, fitted.weights[1]], [priors["fitNN"][name] for name in ("mu0", "tau02", "v0", "sigma02", "probpat2")], rtol=2e-5)
+    np.testing.assert_allclose(
+        [*fitted.prior, fitted.weights[1]],
+        [priors["fitNN"][name] for name in ("mu0", "tau02", "v0", "sigma02", "probpat2")],
+        rtol=2e-5,
+    )
     np.testing.assert_allclose(fitted.chances[:, 1], expected.nn_pp_de, atol=1e-5)
     assert (false_shares(fitted.chances[:, 1]) <= 0.05).sum() == priors["findgenes_fdr05"]["nn"]["calls"]
     for fold in (2, 3):
@@ -47,7 +58,9 @@ def test_lnnmv(multisample):
 def test_gaga(multisample):
     values, _, _, folder = multisample
     fitted = fit_gaga(values, GROUP)
-    np.testing.assert_allclose([*fitted.prior, fitted.weights[1]], [22.971, 0.130539, 2.3916, 860.49, 0.17899], rtol=2e-3)
+    np.testing.assert_allclose(
+        [*fitted.prior, fitted.weights[1]], [22.971, 0.130539, 2.3916, 860.49, 0.17899], rtol=2e-3
+    )
     np.testing.assert_allclose(fitted.chances[:, 1], table(folder / "gaga_quadrature.tsv").pp_de, atol=0.02)
 
 
@@ -60,7 +73,9 @@ def test_treat(multisample, fold):
 
 def test_caspers_normalisations(multisample):
     values, _, _, folder = multisample
-    np.testing.assert_allclose(quantile_normalise(values[:200]), table(folder / "quantile_norm_first200.tsv"), atol=1e-7)
+    np.testing.assert_allclose(
+        quantile_normalise(values[:200]), table(folder / "quantile_norm_first200.tsv"), atol=1e-7
+    )
     merged = merge_batches(quantile_normalise(values[:200, [0, 1, 3, 2, 4, 5, 6]]), np.repeat([0, 1], [3, 4]))
     np.testing.assert_allclose(merged, table(folder / "merge_batches_first200.tsv"), atol=1e-7)
 

@@ -68,7 +68,9 @@ def test_two_runs_cannot_share_a_folder_nor_replace_a_strangers_file(tmp_path):
 
 
 def command(*arguments, **options):
-    return subprocess.Popen([sys.executable, "-m", *map(str, arguments)], cwd=ROOT, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(
+        [sys.executable, "-m", *map(str, arguments)], cwd=ROOT, stderr=subprocess.PIPE, text=True, **options
+    )
 
 
 def test_a_killed_fit_and_a_full_disk_leave_earlier_results(example_folder, tmp_path):
@@ -80,8 +82,13 @@ def test_a_killed_fit_and_a_full_disk_leave_earlier_results(example_folder, tmp_
         process.kill()
     assert process.returncode == -signal.SIGKILL
 
-    limit = f"import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, [200_000] * 2)"
-    full = subprocess.run([sys.executable, "-c", f"{limit}; from inference.fit import main; main()", "--example", "--out", out], cwd=ROOT, capture_output=True, text=True)
+    limit = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, [200_000] * 2)"
+    full = subprocess.run(
+        [sys.executable, "-c", f"{limit}; from inference.fit import main; main()", "--example", "--out", out],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
     assert full.returncode == 1 and full.stderr.startswith("error:") and full.stderr.count("\n") == 1
     assert (out / "tpm.tsv").read_bytes() == before and not (out / output.DRAFT).exists()
 
@@ -143,13 +150,26 @@ def test_awkward_names_stay_names(tmp_path):
     assert len(list(tmp_path.glob("fit/salmon/*/quant.sf"))) == len(list(tmp_path.rglob("quant.sf"))) == 6
     assert table(tmp_path / "fit/tpm.tsv").columns[2] == "'=1+1"
     for page in tmp_path.glob("*/report.html"):
-        assert "<b>" not in page.read_text() and "<script>alert" not in page.read_text() and "&lt;b&gt;" in page.read_text()
+        assert (
+            "<b>" not in page.read_text()
+            and "<script>alert" not in page.read_text()
+            and "&lt;b&gt;" in page.read_text()
+        )
 
 
 def test_a_cluster_gives_the_same_result_though_a_worker_dies(example, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
-    with LocalCluster(**options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}) as cluster, Client(cluster) as client:
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+    }
+    with (
+        LocalCluster(**options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+    ):
         workers, submit, submitted = client.run(os.getpid), client.submit, []
 
         def submit_and_kill(*arguments, **keywords):

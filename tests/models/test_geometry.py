@@ -41,12 +41,22 @@ def test_exposure_sums_the_rates_of_all_fragments(strand, tmp_path):
 def test_path_rates_count_the_starts_that_give_each_path(strand, tmp_path):
     _, loci = loci_of(tmp_path, {name: (strand, exons) for name, exons in ISOFORMS.items()})
     tags = 1 << np.arange(len(loci.boundary))
-    paths = path_rates(loci, tags, Fragmentation(np.array([150, 230]), np.ones((3, 2)), np.zeros(3, int), np.arange(2000.0)), 50, True)
+    paths = path_rates(
+        loci, tags, Fragmentation(np.array([150, 230]), np.ones((3, 2)), np.zeros(3, int), np.arange(2000.0)), 50, True
+    )
     for column, row in enumerate(loci.transcript[:2]):
         piece = np.searchsorted(loci.boundary, bases_of(list(ISOFORMS.values())[row]), "right") - 1
-        reads = np.array([[tags[np.unique(piece[at : at + 50])].sum() for at in (start, start + length - 50)] for length in (150, 230) for start in range(len(piece) - length + 1)])
+        reads = np.array(
+            [
+                [tags[np.unique(piece[at : at + 50])].sum() for at in (start, start + length - 50)]
+                for length in (150, 230)
+                for start in range(len(piece) - length + 1)
+            ]
+        )
         own = paths.isoform == column
-        assert dict(zip(paths.key[own], paths.rate[own], strict=True)) == Counter(reads[:, 0] + RIGHT_READ * reads[:, 1])
+        assert dict(zip(paths.key[own], paths.rate[own], strict=True)) == Counter(
+            reads[:, 0] + RIGHT_READ * reads[:, 1]
+        )
 
 
 def test_mappability_is_caspers(shared):
@@ -57,27 +67,66 @@ def test_mappability_is_caspers(shared):
 def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
     """casper interpolates its start distribution from the wrong cell, and stops its EM early: hence the tolerances."""
     folder = shared / "reference/casper_k562"
-    exons, transcripts = table(folder / "exons.tsv", index_col="exon"), table(folder / "transcripts.tsv", index_col="transcript")
+    exons, transcripts = (
+        table(folder / "exons.tsv", index_col="exon"),
+        table(folder / "transcripts.tsv", index_col="transcript"),
+    )
     inserts, cdf = table(folder / "insert_size.tsv")["count"], table(folder / "start_cdf.tsv").cdf
-    counts, estimates = table(folder / "path_counts.tsv", dtype=str), table(folder / "estimates.tsv", index_col="transcript")
+    counts, estimates = (
+        table(folder / "path_counts.tsv", dtype=str),
+        table(folder / "estimates.tsv", index_col="transcript"),
+    )
     errors, misses = [], []
-    for island, expected in table(folder / "path_probabilities.tsv", dtype={"left": str, "right": str}).groupby("island"):
+    for island, expected in table(folder / "path_probabilities.tsv", dtype={"left": str, "right": str}).groupby(
+        "island"
+    ):
         own = transcripts[transcripts.island == island]
         ids = {name: sorted(map(int, row.exons_5_to_3.split(","))) for name, row in own.iterrows()}
-        annotation, loci = loci_of(tmp_path, {name: (own.strand[name], [(exons.start[at] - 1, exons.end[at]) for at in ids[name]]) for name in ids})
-        tags, sizes = np.random.default_rng(0).integers(1 << 40, size=len(loci.boundary)), loci.length * (loci.transcript >= 0)
+        annotation, loci = loci_of(
+            tmp_path,
+            {name: (own.strand[name], [(exons.start[at] - 1, exons.end[at]) for at in ids[name]]) for name in ids},
+        )
+        tags, sizes = (
+            np.random.default_rng(0).integers(1 << 40, size=len(loci.boundary)),
+            loci.length * (loci.transcript >= 0),
+        )
         starts = [np.interp(np.arange(size + 1) / max(size, 1), cdf.index, cdf) for size in sizes]
-        chance = np.array([inserts * (inserts.index <= size) / max(inserts[inserts.index <= size].sum(), 1) / (start[(size - inserts.index + 1).to_numpy().clip(0)] + 1e-300) for size, start in zip(sizes, starts, strict=True)])
-        paths = path_rates(loci, tags, Fragmentation(inserts.index.to_numpy(), chance, np.r_[0, np.cumsum(sizes + 1)[:-1]], np.concatenate(starts)), 75, True)
-        rates = pd.Series(paths.rate, [paths.key, annotation.transcripts.transcript_id[loci.transcript[paths.isoform]]]).unstack(fill_value=0)
+        chance = np.array(
+            [
+                inserts
+                * (inserts.index <= size)
+                / max(inserts[inserts.index <= size].sum(), 1)
+                / (start[(size - inserts.index + 1).to_numpy().clip(0)] + 1e-300)
+                for size, start in zip(sizes, starts, strict=True)
+            ]
+        )
+        paths = path_rates(
+            loci,
+            tags,
+            Fragmentation(
+                inserts.index.to_numpy(), chance, np.r_[0, np.cumsum(sizes + 1)[:-1]], np.concatenate(starts)
+            ),
+            75,
+            True,
+        )
+        rates = pd.Series(
+            paths.rate, [paths.key, annotation.transcripts.transcript_id[loci.transcript[paths.isoform]]]
+        ).unstack(fill_value=0)
 
         def keys(rows, loci=loci, tags=tags):
             def total(read):
-                return tags[np.unique(np.searchsorted(loci.boundary, exons.start[list(map(int, read.split(",")))] - 1, "right") - 1)].sum()
+                return tags[
+                    np.unique(
+                        np.searchsorted(loci.boundary, exons.start[list(map(int, read.split(",")))] - 1, "right") - 1
+                    )
+                ].sum()
 
             return rows.left.map(total).to_numpy() + RIGHT_READ * rows.right.map(total).to_numpy()
 
-        errors += [abs(rates.loc[key, name] / chance - 1) for key, name, chance in zip(keys(expected), expected.transcript, expected.prob, strict=True)]
+        errors += [
+            abs(rates.loc[key, name] / chance - 1)
+            for key, name, chance in zip(keys(expected), expected.transcript, expected.prob, strict=True)
+        ]
         seen = counts.loc[[str(island)]]
         weights, share = rates.reindex(keys(seen), fill_value=0).to_numpy(), np.ones(len(own))
         for _ in range(2000):

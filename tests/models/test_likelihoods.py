@@ -19,10 +19,17 @@ def test_the_gamma_bias_is_integrated_out():
     counts, shape = np.array([[3.0, 0], [9, 4]]), 2.5
 
     def both(rate):
-        explicit = integrate.quad(lambda bias: stats.gamma.pdf(bias, shape, scale=1 / shape) * stats.poisson.pmf(counts, bias * rate).prod(), 0, 30, epsabs=0)[0]
+        explicit = integrate.quad(
+            lambda bias: stats.gamma.pdf(bias, shape, scale=1 / shape) * stats.poisson.pmf(counts, bias * rate).prod(),
+            0,
+            30,
+            epsabs=0,
+        )[0]
         mean, total = jnp.full((1, 1), rate.sum()), jnp.full((1, 1), counts.sum())
-        closed = WindowCounts(mean, jnp.array([shape])).log_prob(total).sum() + ClassCounts(jnp.array(rate), mean, total, None).log_prob(counts)
-        return closed - np.log(explicit)
+        closed = WindowCounts(mean, jnp.array([shape])).log_prob(total).sum() + ClassCounts(
+            jnp.array(rate), mean, total, None
+        ).log_prob(counts)
+        return float(closed) - np.log(explicit)
 
     assert both(np.array([[2.0, 1], [7, 3]])) == pytest.approx(both(np.array([[0.5, 4], [20, 1]])), abs=1e-7)
 
@@ -30,12 +37,22 @@ def test_the_gamma_bias_is_integrated_out():
 @pytest.mark.parametrize("shape", [0.5, 30.0, 1e6])
 def test_window_counts_are_negative_binomial_with_right_gradients(shape):
     def reference(count, mean, shape):
-        return special.gammaln(count + shape) - special.gammaln(shape) - special.gammaln(count + 1) - shape * np.log1p(mean / shape) + count * np.log(mean / (mean + shape))
+        return (
+            special.gammaln(count + shape)
+            - special.gammaln(shape)
+            - special.gammaln(count + 1)
+            - shape * np.log1p(mean / shape)
+            + count * np.log(mean / (mean + shape))
+        )
 
     at = np.array([12.0, 20.0, shape])
     value, gradient = jax.value_and_grad(lambda x: WindowCounts(x[1], x[2]).log_prob(x[0]))(jnp.array(at))
     assert value == pytest.approx(reference(*at), abs=1e-7)
-    np.testing.assert_allclose(gradient * at, [(reference(*(at + step)) - reference(*(at - step))) / 2e-3 for step in np.diag(1e-3 * at)], atol=1e-4)
+    np.testing.assert_allclose(
+        gradient * at,
+        [(reference(*(at + step)) - reference(*(at - step))) / 2e-3 for step in np.diag(1e-3 * at)],
+        atol=1e-4,
+    )
 
 
 def test_pgseqs_expression_has_its_moments():
@@ -57,7 +74,10 @@ def integrated(model, prior, fixed):
 
 def test_lnnmv_and_gaga_integrate_their_means_out():
     size, total = np.bincount(BLOCK) * 1.0, np.bincount(BLOCK, VALUES)
-    prior, row = lnnmv.Prior(8.0, 2.0, 5.0, 0.1), lnnmv.Groups(size, total / size, ((VALUES - (total / size)[BLOCK]) ** 2).sum())
+    prior, row = (
+        lnnmv.Prior(8.0, 2.0, 5.0, 0.1),
+        lnnmv.Groups(size, total / size, ((VALUES - (total / size)[BLOCK]) ** 2).sum()),
+    )
     expected = integrated(lnnmv.model, prior, {"variance": 0.2}) - stats.invgamma.logpdf(0.2, 2.5, scale=0.25)
     assert lnnmv.log_marginal(row, np.eye(2), 0.2, prior) == pytest.approx(expected, abs=1e-6)
     prior, row = gaga.Prior(20.0, 0.12, 2.0, 500.0), gaga.Groups(size, total, np.log(VALUES).sum())
@@ -86,4 +106,9 @@ def test_tails_and_their_derivatives_agree_with_mpmath(shared):
         np.testing.assert_allclose(tail(at), rows[f"log_{name}"], rtol=1e-7, atol=1e-7)
         np.testing.assert_allclose(slope(at), rows[f"dlog_{name}"], rtol=1e-6, atol=1e-9)
         moderate = rows[f"dlog_{name}"].abs() < 1000
-        np.testing.assert_allclose(jax.grad(lambda own: slope(own).sum())(at)[moderate.to_numpy()], rows[f"d2log_{name}"][moderate], rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(
+            jax.grad(lambda own: slope(own).sum())(at)[moderate.to_numpy()],
+            rows[f"d2log_{name}"][moderate],
+            rtol=1e-3,
+            atol=1e-3,
+        )

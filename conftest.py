@@ -20,7 +20,7 @@ from inference.fit import fit  # noqa: E402
 @pytest.fixture(scope="session")
 def shared():
     """Public data and the authors' reference values, which are not part of the project."""
-    folder = Path(os.environ.get("ISOPYRO_SHARED", Path(__file__).parents[2] / "shared"))
+    folder = Path(os.environ.get("ISOPYRO_SHARED", Path(__file__).parents[1] / "shared"))
     if not (folder / "reference").is_dir():
         pytest.skip("needs the public data and reference values in ISOPYRO_SHARED")
     return folder
