@@ -154,8 +154,10 @@ def spikeins() -> None:
                 "decoys": tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6
             }
         shutil.copy(folder / "genome.fa", scratch)
-        script = f"""cd {scratch}; gffread -w tx.fa -g genome.fa {folder}/annotation_overannotated.gtf; salmon --no-version-check index -t tx.fa -i index --keepDuplicates
-        for name in mix1_1 mix2_1 mix3_1; do samtools collate -O {folder}/$name.bam x | samtools fastq -1 1.fq -2 2.fq -s /dev/null -0 /dev/null
+        script = f"""cd {scratch}; gffread -w tx.fa -g genome.fa {folder}/annotation_overannotated.gtf
+        salmon --no-version-check index -t tx.fa -i index --keepDuplicates
+        for name in mix1_1 mix2_1 mix3_1; do
+        samtools collate -O {folder}/$name.bam x | samtools fastq -1 1.fq -2 2.fq -s /dev/null -0 /dev/null
         salmon --no-version-check quant -i index -l ISR -1 1.fq -2 2.fq -p 1 -o $name; done"""
         subprocess.run(script, shell=True, check=True, capture_output=True)
         tpm = pd.concat(

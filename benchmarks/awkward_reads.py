@@ -24,7 +24,10 @@ def paralogues(out: Path) -> None:
             bases = np.where(rng.random(2600) < distance * 2 / 3, rng.choice(list("ACGT"), 2600), ancestor)
             bases[[1000, 1001, 1398, 1399]], name = list("GTAG"), f"F{family}.{copy}"
             for low, high in [(200, 1000), (1400, 2400)]:
-                gtf += f'1\ts\texon\t{len(genome) + low + 1}\t{len(genome) + high}\t.\t+\t.\tgene_id "g{name}"; transcript_id "{name}";\n'
+                gtf += (
+                    f'1\ts\texon\t{len(genome) + low + 1}\t{len(genome) + high}\t.\t+\t.\tgene_id "g{name}"; '
+                    f'transcript_id "{name}";\n'
+                )
             genome, genes[name] = genome + "".join(bases), "".join(bases[200:1000]) + "".join(bases[1400:2400])
     true, reads = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes)), ["", ""]
     for name, count in true.items():
@@ -42,7 +45,8 @@ def paralogues(out: Path) -> None:
     }
     for name, text in files.items():
         (out / name).write_text(text)
-    script = """hisat2-build genome.fa h; hisat2 -f -x h -1 1.fa -2 2.fa --max-intronlen 1000 | samtools view -b -o s.bam
+    script = """hisat2-build genome.fa h
+    hisat2 -f -x h -1 1.fa -2 2.fa --max-intronlen 1000 | samtools view -b -o s.bam
     samtools view -b -d NH:1 -o unique.bam s.bam; salmon --no-version-check index -t tx.fa -i i --keepDuplicates
     salmon --no-version-check quant -i i -l ISR -1 1.fa -2 2.fa -p 1 -o salmon"""
     subprocess.run(script, shell=True, check=True, cwd=out, capture_output=True)
@@ -77,7 +81,8 @@ def long(gtf: Path, out: Path) -> None:
                     f"{run[0] - runs[at - 1][-1] - 1}N" * (at > 0) + f"{len(run)}M" for at, run in enumerate(runs)
                 )
                 lines.append(
-                    f"r{len(lines)}\t{16 * (own.strand < 0)}\t{annotation.contigs[own.start >> 32]}\t{bases[0] + 1}\t60\t{cigar}\t*\t0\t0\t*\t*\tts:A:+"
+                    f"r{len(lines)}\t{16 * (own.strand < 0)}\t{annotation.contigs[own.start >> 32]}\t"
+                    f"{bases[0] + 1}\t60\t{cigar}\t*\t0\t0\t*\t*\tts:A:+"
                 )
     out.mkdir()
     with pysam.AlignmentFile(str(out / "unsorted.bam"), "wb", header=header) as file:

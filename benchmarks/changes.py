@@ -172,7 +172,7 @@ def taqman() -> None:
 
 
 def contaminated() -> None:
-    """The censored paper's simulation with one isoform, 200 times: the median absolute error under each pair of bounds."""
+    """The censored paper's one-isoform simulation, 200 times: the median absolute error under each pair of bounds."""
     rng, true, errors = np.random.default_rng(0), np.array([-74, 0.1, 199.29, -183.30]), {}
     for _ in range(200):
         group, total = np.repeat([0, 1], 100), rng.normal(4.5e9, 1e9, 200).clip(1e8)

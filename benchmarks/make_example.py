@@ -46,7 +46,10 @@ def invent(rng: np.random.Generator) -> tuple[str, pd.DataFrame]:
 
 
 def write_exons(path: Path, table: pd.DataFrame) -> None:
-    line = 'chr1\texample\texon\t{0}\t{r.end}\t.\t{r.strand}\t.\tgene_id "G{1:02}"; transcript_id "{r.transcript}"; gene_name "EX{1}";\n'
+    line = (
+        'chr1\texample\texon\t{0}\t{r.end}\t.\t{r.strand}\t.\tgene_id "G{1:02}"; transcript_id '
+        '"{r.transcript}"; gene_name "EX{1}";\n'
+    )
     path.write_text("".join(line.format(row.start + 1, row.gene + 1, r=row) for row in table.itertuples()))
 
 

@@ -23,7 +23,7 @@ def yeast() -> None:
         for fold in (1, 2):
             options = {"counts": counts, "fold": fold, "contrast": ["condition", "Snf2", "WT"]}
             calls = [(compare(samples=order.head(size), **options).genes.qvalue < 0.05).sum() for size in (3, *SIZES)]
-            designs = plan(samples=order.head(3), replicates=SIZES, draws=20, **options).designs
+            designs = plan(samples=order.head(3), replicates=SIZES, draws=12, **options).designs
             records.append(designs.assign(fold=fold, real=calls[1:], pilot=calls[0]))
     table = pd.concat(records)
     errors = {
@@ -42,7 +42,7 @@ def yeast() -> None:
 
 
 def depth(sim: Path, *others: Path) -> None:
-    """SIM: from a quarter of its reads, the share error at its full depth; and at that of any other, with 35-base reads."""
+    """SIM: from a quarter of its reads, the share error at its full depth, and with others' 35-base reads."""
     sheet = pd.read_csv(sim / "samples.tsv", sep="\t")
     for bam in sheet.bam:
         pysam.view("-b", "-1", "-s", "0.25", "-o", str(sim / f"quarter_{bam}"), str(sim / bam), catch_stdout=False)

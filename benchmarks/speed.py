@@ -10,6 +10,9 @@ import pandas as pd
 from common import HERE, dispatch, timed
 
 from data.example import EXAMPLE
+from data.sheet import read_sheet
+from inference.running.evidence import start_reading
+from inference.running.workers import open_workers
 
 
 def _say(name: str, *command: object) -> None:
@@ -64,10 +67,15 @@ def example(out: Path) -> None:
     _say("--help", sys.executable, "-m", "inference.fit", "--help")
 
 
+def read(sim: Path, out: Path) -> None:
+    """SIM OUT: only turn the BAMs into evidence."""
+    with open_workers() as workers:
+        list(start_reading(read_sheet(sim / "samples.tsv"), out / "evidence", None, workers))
+
+
 def fit(sim: Path, out: Path) -> None:
     """SIM OUT: beside featureCounts and stringtie -e. Caches should be full."""
-    reading = f"from inference.running.evidence import *; from inference.running.workers import *; from data.sheet import *\nwith open_workers() as w: list(start_reading(read_sheet('{sim}/samples.tsv'), Path('{out}/read'), None, w))"
-    _say("reading alone", sys.executable, "-c", reading)
+    _say("reading alone", sys.executable, __file__, "read", sim, out)
     _say(
         "featureCounts",
         "featureCounts",
@@ -170,7 +178,7 @@ def compare(out: Path) -> None:
 
 
 def censored(gtf: Path, out: Path) -> None:
-    """GTF OUT: a matrix of exon counts for 1,000 genes in 200 samples, 120 of them paired. A tenth of the genes change."""
+    """GTF OUT: exon counts for 1,000 genes in 200 samples, 120 of them paired. A tenth of the genes change."""
     rng, rows = np.random.default_rng(0), pd.read_csv(gtf, sep="\t", header=None, quoting=3, dtype={0: str})
     rows = rows.assign(gene=pd.factorize(rows[8].str.split(";").str[0])[0], isoform=pd.factorize(rows[8])[0]).query(
         "gene < 1000"
@@ -245,4 +253,4 @@ def plan(fitted: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    dispatch(example, fit, devices, growth, nuts, discover, compare, censored, plan)
+    dispatch(example, read, fit, devices, growth, nuts, discover, compare, censored, plan)

@@ -35,8 +35,9 @@ class CountTable(NamedTuple):
     variance: np.ndarray | None = None  # of each log count, if it is more than Poisson's
     covariance: np.ndarray | None = None  # of each log count with its gene's total of count / length
 
-    def libraries(self, columns: Sequence[int] | np.ndarray) -> "CountTable":
-        return CountTable(self.rows, *(None if values is None else values[:, columns] for values in self[1:]))  # type: ignore[arg-type]
+    def take(self, rows: np.ndarray | slice = slice(None), columns: np.ndarray | slice = slice(None)) -> "CountTable":
+        arrays = (None if values is None else values[rows][:, columns] for values in self[1:])
+        return CountTable._make([self.rows.iloc[rows], *arrays])
 
 
 def from_fit(fit: "xr.DataTree", samples: Sequence[str]) -> CountTable:
@@ -122,7 +123,7 @@ def _from_quantifications(paths: list[Path], tx2gene: Path | None) -> CountTable
     first = read_quantification(paths[0])
     rows = _with_genes(first.rows, tx2gene)
     gene = pd.factorize(rows.gene_id)[0] if "gene_id" in rows else np.arange(len(rows))
-    columns = []
+    columns: list[np.ndarray] = []
     for own in (read_quantification(path) if index else first for index, path in enumerate(paths)):
         order = own.rows.index.get_indexer(rows.index)
         if len(own.rows) != len(rows) or (order < 0).any():

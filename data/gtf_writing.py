@@ -34,7 +34,8 @@ def write_gtf(path: Path, annotation: Annotation, source: np.ndarray) -> None:
     front = join(text(annotation.contigs).take(rows.start.to_numpy() // CONTIG_STRIDE), "\t", text(source), "\t")
     back = join(
         "\t.\t", text(["-", ".", "+"]).take(rows.strand.to_numpy() + 1), "\t.\t",
-        'gene_id "', ids["gene_id"], '"; transcript_id "', ids["transcript_id"], '"; gene_name "', ids["gene_name"], '";\n',
+        'gene_id "', ids["gene_id"], '"; transcript_id "', ids["transcript_id"],
+        '"; gene_name "', ids["gene_name"], '";\n',
     )  # fmt: skip
     feature = text(["transcript\t", "exon\t"]).take(is_exon.astype(np.int8))
     lines = join(

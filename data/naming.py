@@ -8,7 +8,10 @@ import pandas as pd
 
 from data.errors import InputError, first_few
 
-_ENDINGS = r"(\.?Aligned\.sortedByCoord\.out|\.(markdup|sorted|bam|sam|cram|txt|tsv|gz|counts?|dexseq|isoforms|genes|results))+$"
+_ENDINGS = (
+    r"(\.?Aligned\.sortedByCoord\.out|\.(markdup|sorted|bam|sam|cram|txt|tsv|gz|counts?|dexseq|isoforms|genes|"
+    r"results))+$"
+)
 _FIXED_FILES = r"/(quant\.sf|abundance\.tsv)(\.gz)?$"
 
 
@@ -28,7 +31,9 @@ def match_samples(runs: pd.DataFrame, labels: Sequence[str], source: str) -> lis
     places = [(spell, spelled.groupby(spelled).indices) for spell, spelled in spellings]
     for names in samples[samples.columns.intersection(["sample", "bam"])].to_dict("records"):
         own = [names["sample"], *filter(None, [names.get("bam")])]
-        matches = next((at[spell(name)] for name in own for spell, at in places if spell(name) in at), [])
+        matches: Sequence[int] = next(
+            (at[spell(name)] for name in own for spell, at in places if spell(name) in at), []
+        )
         if len(matches) != 1:
             raise InputError(
                 f"{source} has {'no' if not len(matches) else 'more than one'} entry for the sample "

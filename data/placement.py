@@ -260,7 +260,7 @@ def group_by_locus(
     first_row = offsets(np.bincount(locus + 1, minlength=len(loci.start) + 1)[1:])
     order = np.empty(first_row[-1], np.int64)
     _sort_by_locus(locus, first_row.copy(), order)
-    return order, first_row, np.count_nonzero(in_gene & (locus < 0) & reads.rows.unique)
+    return order, first_row, int(np.sum(in_gene & (locus < 0) & reads.rows.unique))
 
 
 def no_placements(loci: Loci, fragments: int, antisense: int, options: int) -> Placements:

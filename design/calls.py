@@ -91,10 +91,7 @@ def _simulate(
     rng: np.random.Generator,
 ) -> CountTable:
     """The pilot's rows, if they are reused, then the new samples. Only counting error is added to the truth."""
-    old = CountTable(
-        pilot.counts.rows.iloc[truth.rows],
-        *(None if field is None else field[truth.rows] for field in pilot.counts[1:]),
-    )  # type: ignore[arg-type]
+    old = pilot.counts.take(truth.rows)
     if new.empty:
         return old
     length = np.ones((len(truth.rows), 1)) if old.length is None else old.length.mean(axis=1, keepdims=True)

@@ -64,7 +64,8 @@ def _describe(proposal: Proposal, pilot: Pilot, analysis: Analysis, goals: Goals
     added = sizes - reused(pilot, analysis) * (proposal.treated > 0)
     if (added < 0).any():
         raise InputError(
-            f"the pilot already has {' and '.join(map(str, reused(pilot, analysis)))} samples, more than --replicates {proposal.controls}: ask for more, or plan a --fresh study"
+            f"the pilot already has {' and '.join(map(str, reused(pilot, analysis)))} samples, more than "
+            f"--replicates {proposal.controls}: ask for more, or plan a --fresh study"
         )
     if proposal.treated and sizes.sum() < 3:
         raise InputError("a comparison needs --replicates of 2 or more; leave them out to plan one sample")
@@ -89,7 +90,7 @@ def _shares(
     assert pilot.isoforms is not None
     simulated = [own._replace(controls=min(own.controls + own.treated, MOST_LIBRARIES), treated=0) for own in proposals]
     distinct, shared = list(dict.fromkeys(simulated)), map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
-    found = dict(
+    found: dict[Proposal, Any] = dict(
         zip(distinct, workers.map("Simulating isoform shares", forecast_shares, *shared, distinct), strict=True)
     )
     if None in found.values():
@@ -97,7 +98,7 @@ def _shares(
     genes = pd.concat(
         [pd.DataFrame(found[own]._asdict()).assign(design=index) for index, own in enumerate(simulated)],
         ignore_index=True,
-    )  # type: ignore[union-attr]
+    )
     third = genes.groupby("design").fragments.rank(pct=True, method="first")
     genes["expression"] = pd.Categorical.from_codes(np.ceil(3 * third - 1e-9).astype(int) - 1, THIRDS)
     genes["gene_id"] = pilot.isoforms.annotation.transcripts.gene_id.unique()[genes.gene]

@@ -165,7 +165,7 @@ def read_pilot(
         if design.levels is None:
             raise InputError(f"a plan compares two groups, but {design.column} is a number")
         if not design.sides.all():
-            table, sheet = table.libraries(np.flatnonzero(design.sides)), sheet[design.sides != 0]
+            table, sheet = table.take(columns=np.flatnonzero(design.sides)), sheet[design.sides != 0]
             design = make_design(sheet, formula, [design.column, *design.levels])
     if fit is None:
         isoforms = _guessed_isoforms(transcripts, table, 0.15, rng) if transcripts else None

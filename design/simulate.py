@@ -58,7 +58,10 @@ def simulate(
     with staged(Path(out), "simulate", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
         pilot, proposals, stated = set_up(options)
         tables = write_study(pilot, proposals[0], stated, as_path(genome), draft, seed, workers)
-        answer = f"Wrote {len(tables['samples'])} libraries of about {proposals[0].fragments:,.0f} fragments, from {len(tables['truth']):,} transcripts."
+        answer = (
+            f"Wrote {len(tables['samples'])} libraries of about {proposals[0].fragments:,.0f} fragments, from "
+            f"{len(tables['truth']):,} transcripts."
+        )
         result = Result(answer, tables, [], facts)
         deliver(result, draft, of_simulation if report else None)
     return result

@@ -105,7 +105,8 @@ def _draw_table(
     if not has_effects:
         kinds, weights = ANY_EFFECT + 0 * kinds, np.ones(len(kinds))
     degrees, lowest = np.exp(belief.variance_prior[:2])
-    effect = rng.normal(*rng.choice(kinds, len(rows), p=weights / weights.sum()).T)
+    kind = rng.choice(len(kinds), len(rows), p=weights / weights.sum())
+    effect = rng.normal(kinds[kind, 0], kinds[kind, 1], len(rows))
     variance, tested = lowest * degrees / rng.chisquare(degrees, len(rows)), belief.tested[rows]
     if len(at := (belief.tested.cumsum() - 1)[rows[tested]]):
         own = seeds(int(rng.integers(1 << 62)), 0, at)

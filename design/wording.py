@@ -39,17 +39,22 @@ def _forecast(design: pd.Series, table: str) -> str:
     if np.isfinite(design.calls):
         power = f" and a power of {design.power:.0%}" * bool(np.isfinite(design.power))
         parts.append(
-            f"{design.calls:,.0f} {table} called (90% interval {design.calls_lower:,.0f} to {design.calls_upper:,.0f}), with a false share of {design.false_share:.1%}{power}"
+            f"{design.calls:,.0f} {table} called (90% interval {design.calls_lower:,.0f} to "
+            f"{design.calls_upper:,.0f}), with a false share of {design.false_share:.1%}{power}"
         )
     if np.isfinite(design.mae):
         parts.append(
-            f"a mean error of {design.mae:.3f} in isoform shares, with the right dominant isoform in {design.right_dominant:.0%} of genes"
+            f"a mean error of {design.mae:.3f} in isoform shares, with the right dominant isoform in "
+            f"{design.right_dominant:.0%} of genes"
         )
     return ", and ".join(parts)
 
 
 def answer(design: pd.Series, reason: str, table: str, adds_to_pilot: bool) -> str:
-    text = f"{reason} {_samples(design)} at {_sequencing(design, bool(np.isfinite(design.mae)))}, for {design.cost:,.0f}. Expect {_forecast(design, table)}."
+    text = (
+        f"{reason} {_samples(design)} at {_sequencing(design, bool(np.isfinite(design.mae)))}, for "
+        f"{design.cost:,.0f}. Expect {_forecast(design, table)}."
+    )
     if not adds_to_pilot:
         return text
     return text + (
@@ -63,7 +68,7 @@ def methods(design: pd.Series, pilot: Pilot, analysis: Analysis, stated: Effects
     basis = f"a pilot of {len(pilot.samples)} samples"
     if pilot.typical_sd:
         basis = f"an assumed sd of {pilot.typical_sd} in log expression between replicates"
-    text = f"The design was evaluated by simulation with isopyro, from {basis}, following Stephan-Otto Attolini, Peña and Rossell (2015). "
+    text = f"The design was evaluated by simulation with isopyro, from {basis}, following casper's design framework. "
     text += f"It has {_samples(design)}, with {_sequencing(design, True)}"
     if np.isfinite(design.calls):
         text += ", none of them from the pilot" * (
@@ -87,5 +92,8 @@ def methods(design: pd.Series, pilot: Pilot, analysis: Analysis, stated: Effects
             else f"{RULES[analysis.model]}, at a false discovery rate of {LEVEL:.0%}"
         )
         text += f". In each of {draws} simulations, {effects}, and changes{size} were called by {rule}. "
-        text += f"Power is the share that is called, of those {table} that have enough fragments to be tested and truly change{size}"
+        text += (
+            f"Power is the share that is called, of those {table} that have enough fragments to be tested and "
+            f"truly change{size}"
+        )
     return text + f". We expect {_forecast(design, table)}."

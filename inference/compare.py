@@ -59,13 +59,13 @@ def compare(
     The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
     """
     facts = provenance("compare", locals())
-    for name, value, choices in [
+    for name, value, allowed in [
         ("model", model, MODELS),
         ("normalise", normalise, NORMALISATIONS),
         ("method", method, ("map", "nuts")),
     ]:
-        if value not in choices:
-            raise InputError(f"--{name} must be one of {', '.join(choices)}, not {value}")
+        if value not in allowed:
+            raise InputError(f"--{name} must be one of {', '.join(allowed)}, not {value}")
     if not 1 <= fold < 1e6:
         raise InputError("--fold must be 1 or more: it is a ratio, not its logarithm")
     if method == "nuts" and not genes:

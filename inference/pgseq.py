@@ -2,12 +2,12 @@
 
 import numpy as np
 import xarray as xr
-from jax import Array
 from scipy.special import gammaln, xlogy
 
 from inference.engines.batching import batched
 from inference.engines.mode import Mode, find_mode
 from models.abundance import Locus
+from models.arrays import Array
 from models.pgseq import from_roots, model
 
 START_VARIANCES = np.array([0.001, 0.03, 0.3, 1.0])  # the likelihood can have several maxima

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpyro
-from jax import Array
 
+from models.arrays import Array
 from models.fragments import TINY, ClassCounts, WindowCounts
 from models.shares import IsoformPrior
 

@@ -73,7 +73,7 @@ def gamma_lengths(mean: float, sd: float) -> np.ndarray:
 def _encode(bases: np.ndarray, hexamer: np.ndarray, strong: np.ndarray) -> None:
     code = known = count = 0
     for at in range(len(bases)):
-        base = np.int64(bases[at])
+        base = int(np.int64(bases[at]))
         strong[at] = count
         count += (base == 1) | (base == 2)
         code, known = (code << 2 | base & 3) & (HEXAMERS - 1), known + 1 if base < 4 else 0

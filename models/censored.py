@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
 
+from models.arrays import Array
 from models.tails import log_constant, log_kernel, log_tail
 
 # Wide enough to change no estimate that the counts determine. Offsets are set so that log abundances are near 0.

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
+
+from models.arrays import Array
 
 KNOTS = np.linspace(0, 1, 4)  # between which log s^2 is a straight line in `level`
 # The mean and sd of each kind of effect, in natural logs. None centres on 0: that would credit rows near 0 with

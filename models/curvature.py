@@ -1,9 +1,9 @@
 """How sharply the abundance model's log density bends. It steers the engines, and changes no answer."""
 
 import jax.numpy as jnp
-from jax import Array
 
 from models.abundance import SITE, Locus, allocate, by_bias_group, prior
+from models.arrays import Array
 from models.fragments import TINY
 from models.shares import TOTAL_SHAPE, pooling_weights
 

@@ -7,9 +7,10 @@ The joint law of the counts y is that of each window's total Y_w, times that of 
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.special import gammaln, xlogy
 from numpyro.distributions import Distribution, constraints
+
+from models.arrays import Array
 
 TINY = 1e-30  # keeps the logarithms of padding finite
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
 from jax.scipy.special import gammaln
+
+from models.arrays import Array
 
 
 class Prior(NamedTuple):

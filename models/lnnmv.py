@@ -8,7 +8,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
+
+from models.arrays import Array
 
 
 class Prior(NamedTuple):

@@ -53,8 +53,8 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
             stops[index + 1] = stops[index] + loci.boundary[piece + 1] - loci.boundary[piece]
             summed[index + 1] = summed[index] + tags[piece]
         size, starts = loci.length[isoform], cutting.starts[cutting.first_start[isoform] :]
-        for index in np.flatnonzero(cutting.chance[isoform]):
-            length = min(cutting.lengths[index], size)
+        for node in np.flatnonzero(cutting.chance[isoform]):
+            length = min(cutting.lengths[node], size)
             read, start = min(read_length, length), 0
             bases = (
                 0,
@@ -73,7 +73,7 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
                 out.key[used] = three + RIGHT_READ * five if minus else five + RIGHT_READ * three
                 out.isoform[used], out.rate[used] = (
                     isoform,
-                    cutting.chance[isoform, index] * (starts[stop] - starts[start]),
+                    cutting.chance[isoform, node] * (starts[stop] - starts[start]),
                 )
                 used, start = used + 1, stop
     return used

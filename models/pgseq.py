@@ -6,10 +6,10 @@ beta_i ~ Gamma(a, a),    y_ir ~ Poisson(beta_i w_r l_i sum_k M_ik m_rk)
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
 from jax.scipy.special import digamma, polygamma
 
 from models.abundance import Locus, observe
+from models.arrays import Array
 
 MAX_LOG_SHAPE = 14.0  # pieces with no overdispersion would send the shape to infinity
 

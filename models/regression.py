@@ -1,8 +1,8 @@
 """Weighted least squares for many rows that share a design. It takes NumPy's arrays or JAX's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Array = Any
+from models.arrays import Array
 
 
 class Regression(NamedTuple):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from models.abundance import SITE, Allocation, Locus, allocate
+from models.arrays import Array
 from models.curvature import curvature, gene_shares, gram, window_response
 from models.fragments import TINY
 

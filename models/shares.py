@@ -10,8 +10,9 @@ their log shares scatter normally with that precision, and their weighted mean g
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from numpyro.distributions import Distribution, constraints
+
+from models.arrays import Array
 
 TOTAL_SHAPE = 0.5  # Jeffreys' prior for a Poisson rate
 

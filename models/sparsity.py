@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
 
+from models.arrays import Array
 from models.fragments import ClassCounts, WindowCounts
 
 SITE = "fragments"

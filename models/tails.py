@@ -8,8 +8,9 @@ outwards; the other is its complement. Nothing underflows, and the cost does not
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import betaln, gammaln
+
+from models.arrays import Array
 
 DROP = 25.0  # how far log h falls over the range of the sum
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)

@@ -14,7 +14,7 @@ BEFORE, DONOR, ACCEPTOR = range(3)  # the intron is [donor, acceptor), 0-based, 
 class Chains(NamedTuple):
     links: np.ndarray  # (capacity, 3) int32
     slots: np.ndarray  # (2 * capacity,) hash table of chain numbers; 0 is free
-    count: np.ndarray  # (1,) links in use
+    used: np.ndarray  # (1,) links in use
 
 
 def no_chains(capacity: int = 1 << 16) -> Chains:
@@ -54,5 +54,5 @@ def _refill(old: np.ndarray, links: np.ndarray, slots: np.ndarray, count: np.nda
 def enlarged(chains: Chains) -> Chains:
     """The same chains under the same numbers, with room for as many again."""
     larger = no_chains(2 * len(chains.links))
-    _refill(chains.links[: chains.count[0]], *larger)
+    _refill(chains.links[: chains.used[0]], *larger)
     return larger

@@ -147,7 +147,7 @@ def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, fol
         pair(last=True)
     groups, copies = np.unique(np.concatenate(multi_mapped), return_counts=True)
     np.save(folder / "copies.npy", np.stack([groups, copies.astype(np.uint64)]))
-    np.save(folder / "chains.npy", chains.links[: chains.count[0]])
+    np.save(folder / "chains.npy", chains.links[: chains.used[0]])
     (folder / "library.json").write_text(
         json.dumps(facts | {"multi_mapped": len(groups), "by_contig": by_contig.tolist()})
     )
@@ -172,7 +172,7 @@ def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragm
     wanted = np.ones(len(first), bool)
     if spans is not None:
         low, high = np.sort(spans, axis=0).T
-        wanted = np.searchsorted(low, last, "right") > np.searchsorted(high, first, "right")
+        wanted &= np.searchsorted(low, last, "right") > np.searchsorted(high, first, "right")
     with pq.ParquetFile(evidence.folder / "fragments.parquet") as file:
         table = file.read_row_groups(np.flatnonzero(wanted).tolist(), use_threads=False)
     columns = {name: table[name].to_numpy() for name in _SCHEMA.names}

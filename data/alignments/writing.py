@@ -105,15 +105,15 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
                 ord("X") | ord("S") << 8 | ord("A") << 16 | (ord("-") if reads.strand[read] < 0 else ord("+")) << 24,
             )
         index_bin, mate = _index_bin(position, (start[exon] + stop - passed[exon]) % CONTIG_STRIDE), reads.mate[read]
-        fixed = (at - head - 4, contig, position, 11 | 60 << 8 | index_bin << 16, operations | reads.flag[read] << 16, size,
-                 contig if mate >= 0 else -1, mate, reads.span[read])  # fmt: skip
+        fixed = (at - head - 4, contig, position, 11 | 60 << 8 | index_bin << 16, operations | reads.flag[read] << 16,
+                 size, contig if mate >= 0 else -1, mate, reads.span[read])  # fmt: skip
         for field in range(len(fixed)):
             _put(out, head + 4 * field, fixed[field])
     return at
 
 
 def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads: Reads, bases: np.ndarray) -> None:
-    """`lengths` are the chromosomes'. `bases` are those of all the exons end to end; with none, reads have no sequence."""
+    """`lengths` are the chromosomes'. `bases` are all the exons', end to end; with none, reads have no sequence."""
     contigs = dict(zip(annotation.contigs, map(int, lengths), strict=True))
     text = (
         "@HD\tVN:1.6\tSO:coordinate\n" + "".join(f"@SQ\tSN:{name}\tLN:{size}\n" for name, size in contigs.items())

@@ -54,7 +54,8 @@ def _require_same_build(loci: Loci, reads: Regional, sample: str) -> None:
         and junction_counts(known, seen, reads.origin).sum() < LEAST_ANNOTATED * inside
     ):
         raise InputError(
-            f"the annotation is of another genome build than sample {sample}: hardly any of its spliced reads cross an annotated junction"
+            f"the annotation is of another genome build than sample {sample}: hardly any of its spliced "
+            f"reads cross an annotated junction"
         )
 
 

@@ -63,7 +63,10 @@ def _genes(loci: Loci) -> tuple[np.ndarray, np.ndarray]:
 def make_chunks(
     loci: Loci, counts: list[Counts], wanted: np.ndarray, per_sample_bias: bool, descending: bool
 ) -> Iterator[Chunk]:
-    """The `wanted` (locus,) loci that have fragments. Two threads that take the shapes in opposite orders share out their compiling."""
+    """The `wanted` (locus,) loci that have fragments.
+
+    Two threads that take the shapes in opposite orders, by `descending`, share out their compiling.
+    """
     (gene, genes), isoforms, windows = _genes(loci), np.diff(loci.first_isoform), np.diff(loci.first_window)
     classes, single = np.array([np.diff(own.classes.first_class) for own in counts]), np.ones_like(isoforms)
     shape_of = smallest_shape(np.c_[isoforms, genes, classes.max(axis=0), windows], SHAPES)

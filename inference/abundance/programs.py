@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from inference.abundance.settings import CHAINS
 from inference.engines import hmc, nuts
 from inference.engines.batching import as_key, batched
 from inference.engines.mode import Mode, find_mode, newton
 from models.abundance import SITE, Locus, model, rates
+from models.arrays import Array
 from models.curvature import curvature
 from models.fragments import TINY, WindowCounts
 from models.residuals import Residuals, residuals

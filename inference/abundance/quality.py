@@ -80,13 +80,13 @@ def review(fit: xr.DataTree) -> Result:
     table = genes[["gene_name"]].assign(
         mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms
     )
-    answer = (
-        f"Estimated {isoforms.sum():,} transcripts of {len(genes):,} genes in {len(libraries)} sample{'s' * (len(libraries) > 1)}, "
-        f"from {counts.sum(dtype=float):,.0f} fragments. {fit['pooled'].attrs['note'].replace('these values', 'TPM or shares: use the counts')}"
-    )
+    answer = f"Estimated {isoforms.sum():,} transcripts of {len(genes):,} genes"
+    answer += f" in {len(libraries)} sample{'s' * (len(libraries) > 1)}, from {counts.sum(dtype=float):,.0f} fragments."
+    if fit["pooled"].attrs["note"] != fit["unpooled"].attrs["note"]:
+        answer += " TPM and shares are pooled over samples: for tests, use the counts."
     return Result(
         answer,
         {"genes": table.sort_values("mean_tpm", ascending=False), "libraries": libraries},
         warnings,
-        dict(fit.attrs),
+        {str(name): value for name, value in fit.attrs.items()},
     )

@@ -39,7 +39,7 @@ def rough_depth(annotation: Annotation, libraries: Sequence[tuple[Evidence, np.n
             np.searchsorted(position[order], first, "right") - 1,
             np.searchsorted(position[order], last, "right"),
         )
-        low, high = low.clip(0), high.clip(1)
+        low, high = np.maximum(low, 0), np.maximum(high, 1)
         change = np.bincount(np.r_[low, high], np.r_[rows, -rows] / np.tile(high - low, 2), len(start) + 1)
         depth[order] += change.cumsum()[:-1].round(6)
     return depth / len(libraries)

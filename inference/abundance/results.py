@@ -97,7 +97,10 @@ def write_results(
     traits = pd.concat([batch.traits for batch in batches])
     rows, traits = traits.index.to_numpy(), traits.sort_index()
     catalogue = make_catalogue(study.annotation, traits.group.to_numpy())
-    genes, libraries = stored.gene_table(catalogue, traits), study.describe(sum(batch.fates for batch in batches))
+    genes, libraries = (
+        stored.gene_table(catalogue, traits),
+        study.describe(np.sum([batch.fates for batch in batches], axis=0)),
+    )
     depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
     if not depth.all():
         raise InputError(

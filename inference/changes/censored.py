@@ -206,7 +206,8 @@ def make_study(
     labels = relabellings(group, stratum, max(PER_GENE * genes, 2000), seed)
     if least * genes > 0.05:
         log.warning(
-            "These samples are too few for permutations to give a p-value under %.2g, so %s. Use the default model instead.",
+            "These samples are too few for permutations to give a p-value under %.2g, so %s. Use the "
+            "default model instead.",
             least,
             "no gene can be significant" if least > 0.02 else "only a change in many genes can be significant",
         )

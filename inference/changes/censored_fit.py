@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve
 
 from inference.engines.batching import batched
 from inference.engines.density import Parameters
+from models.arrays import Array
 from models.censored import Gene, by_count, counts_given, log_rates, priors
 
 MAX_STEPS, LONGEST_STEP = 100, 2.0

@@ -72,7 +72,9 @@ def analyse(
             support = measured.fragments.sum(axis=1) / measured.overdispersion[:, 0] / 2
         share = molecules / np.bincount(tables.gene, molecules)[tables.gene]
         shared = share_evidence(
-            *(judged[name] for name in ("transcripts", "genes", "usage")),
+            judged["transcripts"],
+            judged["genes"],
+            judged["usage"],
             tables.gene,
             share,
             presence(np.nan_to_num(support)),

@@ -12,8 +12,14 @@ from formulaic.errors import FormulaicError
 from data.errors import InputError, first_few
 from data.tables import column_key
 
-_REFERENCE = r"(?i)control|ctrl|ctl|untreated|unstimulated|wt|wild.?type|normal|healthy|mock|vehicle|dmso|baseline|none|naive|no|false|pre|before"
-_LABELS = r"(^|_)(id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|condition|group)(_|\d|$)"
+_REFERENCE = (
+    r"(?i)control|ctrl|ctl|untreated|unstimulated|wt|wild.?type|normal|healthy|mock|vehicle|dmso|baseline|"
+    r"none|naive|no|false|pre|before"
+)
+_LABELS = (
+    r"(^|_)(id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|"
+    r"condition|group)(_|\d|$)"
+)
 
 
 class Design(NamedTuple):
@@ -51,7 +57,8 @@ def _typed(name: str, values: pd.Series) -> pd.Series:
     if numbers.notna().mean() > 0.5 and numbers.nunique() > 2 and not re.search(_LABELS, column_key(name)):
         if not np.isfinite(numbers).all():
             raise InputError(
-                f"{name} is a number in most samples, but {values[~np.isfinite(numbers)].iloc[0]!r} in {values.index[~np.isfinite(numbers)][0]}"
+                f"{name} is a number in most samples, but {values[~np.isfinite(numbers)].iloc[0]!r} in "
+                f"{values.index[~np.isfinite(numbers)][0]}"
             )
         if not ((np.diff(np.unique(numbers)) == 1).all() and numbers.value_counts().min() > 1):
             return numbers.astype(float)
@@ -74,7 +81,8 @@ def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
     if not isinstance(values.dtype, pd.CategoricalDtype):
         if named:
             raise InputError(
-                f"{values.name} is taken as a number: give --contrast {values.name} alone, or write C({values.name}) in --design"
+                f"{values.name} is taken as a number: give --contrast {values.name} alone, or write "
+                f"C({values.name}) in --design"
             )
         return None
     levels = list(values.cat.categories)

@@ -1,4 +1,4 @@
-"""The default model, a table at a time: its priors are learned from the rows, and each row's variance integrated out."""
+"""The default model, a table at a time: priors are learned from the rows, and variances integrated out."""
 
 from operator import itemgetter
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpyro.infer.util import log_density
 from scipy.special import logsumexp, softmax
 
@@ -14,6 +13,7 @@ from inference.changes.contrasts import LEAST_VARIANCE
 from inference.changes.verdicts import Verdict, beyond, mix
 from inference.engines.batching import as_key, batched, map_chunks
 from inference.engines.quadrature import evenly, log_spaced, maximise
+from models.arrays import Array
 from models.changes import ANY_EFFECT, KINDS, KNOTS, NO_EFFECT, Contrast, effect_posterior, model
 
 NODES = 32
@@ -30,9 +30,9 @@ IMAGINED_UNCHANGED = 10.0  # rows, that weigh against any change at all
 class Evidence(NamedTuple):
     """Arrays are (row, kind of the effect)."""
 
-    log_factor: np.ndarray  # of Bayes, against no change
-    mean: np.ndarray
-    variance: np.ndarray
+    log_factor: Array  # of Bayes, against no change
+    mean: Array
+    variance: Array
 
 
 class Learned(NamedTuple):

@@ -102,7 +102,7 @@ def _patterns(model: str, tables: Tables, design: Design, threshold: float, chos
         spelled = [
             "|".join("=".join(names[blocks == block]) for block in np.unique(blocks)) for blocks in fitted.blocks
         ]
-        verdict = fitted.verdict(*map(names.get_loc, design.levels), threshold)
+        verdict = fitted.verdict(names.get_loc(design.levels[0]), names.get_loc(design.levels[1]), threshold)
         found[name] = calls(verdict).assign(
             pattern=np.array(spelled)[fitted.chances.argmax(axis=1)], pattern_probability=fitted.chances.max(axis=1)
         )

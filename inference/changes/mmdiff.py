@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.special import expit, logit
 
 from inference.changes.verdicts import Verdict, beyond
 from inference.engines.batching import batched, map_chunks
 from inference.engines.quadrature import log_spaced
+from models.arrays import Array
 from models.mmdiff import CHANCE_OF_CHANGE, Observations, effect_variance_prior, log_variances_prior, marginal
 
 NODES, EFFECT_NODES, CHUNK = 20, 14, 32

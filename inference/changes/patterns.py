@@ -1,13 +1,11 @@
 """Plain LNNMV and GaGa: the chance of each pattern of expression over two or more groups."""
 
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import digamma, polygamma
 from scipy.special import softmax
 
@@ -16,6 +14,7 @@ from inference.changes.verdicts import Verdict, beyond, mix
 from inference.engines.batching import batched, map_chunks
 from inference.engines.quadrature import evenly, log_spaced, maximise
 from models import gaga, lnnmv
+from models.arrays import Array
 from models.patterns import membership, patterns
 
 MOST_GROUPS = 5  # which have 52 patterns
@@ -98,7 +97,7 @@ def _gaga_prior(parameters: Any, _: Any) -> gaga.Prior:
     return gaga.Prior(*np.e ** parameters[:4])
 
 
-_MODELS: dict[str, tuple[Callable[..., ByPattern], Callable[..., Any]]] = {
+_MODELS: dict[str, Any] = {
     "lnnmv": (_lnnmv, _lnnmv_prior),
     "gaga": (_gaga, _gaga_prior),
 }

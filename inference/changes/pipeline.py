@@ -83,7 +83,7 @@ def _censored(
 def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, design: Design) -> pd.DataFrame:
     """Every row, the best first. `calls` is indexed by row number."""
     whole = calls.reindex(range(len(table.labels))).set_axis(table.labels.index)
-    reason = pd.Series(np.where(whole.log2_effect.isna(), "too few fragments", None), whole.index, "str")
+    reason = pd.Series("too few fragments", whole.index).where(whole.log2_effect.isna())
     measured = tables.by_name["transcripts" if name == "usage" else name].measured
     described = {"mean_count": (measured.fragments / np.exp(tables.log_size)).mean(axis=1)}
     if name == "usage" and tables.gene is not None:
@@ -145,7 +145,8 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
     libraries, warnings = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column]), []
     for sample, noise in libraries.noisiness[libraries.outlier].items():
         warnings.append(
-            f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: consider --exclude."
+            f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: "
+            f"consider --exclude."
         )
     if chains is not None:
         chains = chains.map_over_datasets(

@@ -30,7 +30,7 @@ def treat(values: np.ndarray, design: np.ndarray, threshold: float) -> pd.DataFr
     prior_degrees, usual = variance_prior(squares / degrees, degrees)
     total, estimate = degrees + prior_degrees, coefficients[:, -1]
     error = np.sqrt((prior_degrees * usual + squares) / total * (inverse[-1] @ inverse[-1]))
-    p_values = sum(stdtr(total, (sign * threshold - np.abs(estimate)) / error) for sign in (1, -1))
+    p_values = stdtr(total, (np.array([[threshold], [-threshold]]) - np.abs(estimate)) / error).sum(axis=0)
     reach = stdtrit(total, (1 + INTERVAL) / 2) * error
     effects = pd.DataFrame({"log2_effect": estimate, "lower": estimate - reach, "upper": estimate + reach}) / np.log(2)
     return effects.assign(pvalue=p_values, qvalue=benjamini_hochberg(p_values))

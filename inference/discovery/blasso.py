@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.stats import chi2
 
 from inference.discovery.locus import Locus
 from inference.engines.batching import batched
+from models.arrays import Array
 from models.fragments import WindowCounts
 from models.sparsity import Candidates, rates
 
@@ -100,6 +100,6 @@ def select(path: Path, repeats: float) -> tuple[int, float]:
     for size, larger in pairwise(sizes):
         statistic = 2 * (path.loss[size] - path.loss[larger]) / repeats
         if chi2.sf(statistic, larger - size) > LEVEL:
-            return size, least
+            return int(size), least
         least = min(least, statistic)
     return (sizes[-1] if len(sizes) else 0), least

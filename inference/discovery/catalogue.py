@@ -31,7 +31,7 @@ def _exons(known: Known, at: int) -> np.ndarray:
 
 def _relate(isoform: Isoform, known: Known, start: np.ndarray, end: np.ndarray) -> dict[str, Any] | None:
     """Its nearest known transcript; or None if it only has other ends than one, or joins two genes."""
-    near = np.flatnonzero((start < isoform.exons[-1, 1]) & (end > isoform.exons[0, 0]))
+    near = np.flatnonzero((start < isoform.exons[-1, 1]) & (end > isoform.exons[0, 0])).tolist()
     if len(isoform.exons) == 1:
         deep = np.diff(isoform.exons[0])[0] >= SINGLE_EXON[0] and isoform.fragments.max() >= SINGLE_EXON[1]
         return {} if deep and not len(near) else None
@@ -41,7 +41,7 @@ def _relate(isoform: Isoform, known: Known, start: np.ndarray, end: np.ndarray) 
     if any(introns(_exons(known, at)) == introns(isoform.exons) for at in near):
         return None
     sites = np.ravel(introns(isoform.exons))
-    spliced = [at for at in near if np.isin(np.ravel(introns(_exons(known, at))), sites).any()]
+    spliced = [at for at in near if np.isin(np.array(introns(_exons(known, at))), sites).any()]
     genes = [known.gene == gene for gene in set(known.gene[spliced])]
     if len(genes) > 1 and max(start[own].min() for own in genes) >= min(end[own].max() for own in genes):
         return None
@@ -195,5 +195,8 @@ def exons_of_new_genes(annotation: Annotation, isoforms: pd.DataFrame) -> pd.Dat
 
 def answer(isoforms: pd.DataFrame, threshold: float) -> str:
     new = isoforms[isoforms.status == "new"]
-    text = f"Found {len(new):,} new isoforms in {new.gene_id.nunique():,} genes, of which {new.gene_id[new.nearest_known.isna()].nunique():,} are new genes."
+    text = (
+        f"Found {len(new):,} new isoforms in {new.gene_id.nunique():,} genes, of which "
+        f"{new.gene_id[new.nearest_known.isna()].nunique():,} are new genes."
+    )
     return text + f" Each reaches {threshold:.3g} TPM in some sample." * (threshold > 0)

@@ -34,7 +34,7 @@ class Reads(NamedTuple):
         kept: Any = np.flatnonzero(rows.contig == own)
         if len(kept) and kept[-1] - kept[0] < len(kept):  # as in a sorted file
             kept = slice(kept[0], kept[-1] + 1)
-        return Fragments(*(field[kept] for field in rows[:-1]), rows.links)
+        return Fragments._make([*(field[kept] for field in rows[:-1]), rows.links])
 
     def strands(self, rows: Fragments) -> np.ndarray:
         return molecule_strands(rows, on_plus(rows, self.strand) if self.strand else None)
@@ -42,7 +42,7 @@ class Reads(NamedTuple):
 
 def _survey(libraries: list[Reads], contig: int, lanes: list[int]) -> tuple[pd.DataFrame, dict[int, np.ndarray]]:
     """The junctions seen, and each lane's covered bins."""
-    tables, ends = [], {lane: np.zeros(0) for lane in lanes}
+    tables, ends = [], {lane: np.array([], np.int64) for lane in lanes}
     for library in libraries:
         rows = library.load(contig)
         strands = library.strands(rows)

@@ -151,7 +151,8 @@ def _chance_real(problem: Problem, found: Found) -> float:
 def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitted]:
     """Starting with these new `paths`."""
     locus, paths = problem.locus, list(paths)
-    fitted, found = fit(problem, paths, problem.counts, rounds=2), []
+    fitted = fit(problem, paths, problem.counts, rounds=2)
+    found: list[Found] = []
 
     def best(seeds: list[np.ndarray], others: list[np.ndarray], basis: Basis) -> Found:
         templates, top = _templates(locus, others), Found(np.zeros(0), -np.inf, 0)

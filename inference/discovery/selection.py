@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import optax
-from jax import Array
 
 from inference.discovery.search import Problem
 from inference.engines.batching import batched, chunk_size, map_chunks
 from inference.engines.mode import find_mode
+from models.arrays import Array
 from models.events import exposures
 from models.sparsity import LOOSE, SITE, Candidates, model, resistance
 

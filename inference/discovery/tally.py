@@ -32,7 +32,7 @@ def _strong_shares(rows: Fragments, strong: np.ndarray, out: np.ndarray) -> None
             start, end = (rows.right_start[row], rows.end[row]) if mate else (rows.start[row], rows.left_end[row])
             while end < len(strong):
                 begin = links[chain, ACCEPTOR] if chain else start
-                found, bases = found + np.uint16(strong[end] - strong[begin]), bases + end - begin
+                found, bases = found + int(np.uint16(strong[end] - strong[begin])), bases + end - begin
                 if not chain:
                     break
                 end, chain = links[chain, DONOR], links[chain, BEFORE]

@@ -43,7 +43,7 @@ def _platform(device: Any) -> str:
 def _source() -> str:
     root = Path(__file__).parents[2]
     texts = [path.read_text("utf-8") for package in PACKAGES for path in sorted((root / package).rglob("*.py"))]
-    return _digest(*texts, *map(version, ("jax", "numpyro", "optax")), jax.config.jax_threefry_partitionable)
+    return _digest(*texts, *map(version, ("jax", "numpyro", "optax")), jax.threefry_partitionable.value)
 
 
 def _digest(*parts: object) -> str:
@@ -82,5 +82,6 @@ def compiled(description: str, lower: Callable[[], Any], device: Any) -> Any:
         if key not in _stored:
             _stored[key] = _build(key, lower, device)
     if (key, device) not in _loaded:
-        _loaded[key, device] = deserialize_and_load(*pickle.loads(_stored[key]), device.client, [device])
+        content, inputs, outputs = pickle.loads(_stored[key])
+        _loaded[key, device] = deserialize_and_load(content, inputs, outputs, device.client, [device])
     return _loaded[key, device]

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
 from numpyro.infer.util import potential_energy
+
+from models.arrays import Array
 
 Model = Callable[[Any], None]  # a NumPyro model that takes one locus's data
 Parameters = dict[str, Array]  # by site, in NumPyro's unconstrained coordinates

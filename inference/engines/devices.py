@@ -19,7 +19,7 @@ _lock = threading.Lock()
 
 
 def current_device() -> Any:
-    return jax.config.jax_default_device or jax.devices()[0]
+    return jax.default_device.value or jax.devices()[0]
 
 
 def _new_core() -> Any:

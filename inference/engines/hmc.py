@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from inference.engines.density import Curvature, Model, Parameters, dynamics, energy, make_metric
+from models.arrays import Array
 
 LEAPFROGS = 4
 WARMUP = 12

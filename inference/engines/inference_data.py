@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jax import Array
 from numpyro.handlers import seed as with_seed
 from numpyro.handlers import substitute, trace
 from numpyro.infer.util import constrain_fn, unconstrain_fn
@@ -17,6 +16,7 @@ from inference.engines.batching import as_key, batched, map_chunks, seeds
 from inference.engines.density import Model, exact_curvature
 from inference.engines.diagnostics import mixing
 from inference.engines.mode import find_mode
+from models.arrays import Array
 
 DRAWS = 500  # in each chain
 MOST_ROWS = 8  # at once

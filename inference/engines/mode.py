@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from inference.engines.density import Curvature, Model, Parameters, energy, make_metric, solve
+from models.arrays import Array
 
 
 class Mode(NamedTuple):

@@ -4,11 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc import hmc
 
 from inference.engines.density import Curvature, Model, Parameters, dynamics, energy, make_metric
+from models.arrays import Array
 
 WARMUP = 200
 MAX_TREE_DEPTH = 7

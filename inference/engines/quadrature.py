@@ -5,8 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.optimize import minimize
+
+from models.arrays import Array
 
 
 def log_spaced(low: Array | float, high: Array | float, count: int) -> tuple[Array, Array]:
@@ -24,7 +25,7 @@ def evenly(count: int, most: int) -> np.ndarray:
 def maximise(
     by_row: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     start: np.ndarray,
-    bounds: Sequence[tuple[Any, Any]] | None = None,
+    bounds: Sequence[Any] | None = None,
     prior_precision: np.ndarray | None = None,
     tolerance: float = 1e-9,
 ) -> np.ndarray:

@@ -51,7 +51,7 @@ _codes = np.arange(HEXAMERS + 1, dtype=np.uint16)
 _HEXAMER, _FIRST_THREE = Scale(_codes, False), Scale(_codes >> 6, False)
 _LAST_THREE = Scale(np.where(_codes < HEXAMERS, _codes & 63, 64), False)
 _PRIMING = [(0, _FIRST_THREE), (1, _FIRST_THREE), (2, _FIRST_THREE), (2, _LAST_THREE), (1, _HEXAMER)]
-_NEAR, _FAR = (_ordered(4 * np.log(4 + np.arange(MAX_DISTANCE).clip(max=top))) for top in (NEAR, None))
+_NEAR, _FAR = (_ordered(4 * np.log(4 + np.arange(MAX_DISTANCE).clip(max=top))) for top in (NEAR, MAX_DISTANCE))
 _LENGTH, _GC = _ordered(np.arange(MAX_FRAGMENT + 1) / 40), _ordered(np.arange(GC_LEVELS) / 3)
 
 Term = tuple[str, tuple[int, ...], Scale]  # a field of `Bias`, which of its rows, and how that is tabulated
@@ -106,7 +106,7 @@ def _values(
             right = REVERSE_COMPLEMENT.take(sequences.hexamer[last - 6 - offset])
             values["priming", (0, index)] = np.where(minus, right, left)
             values["priming", (1, index)] = np.where(minus, left, right)
-    return values  # type: ignore[return-value]
+    return values
 
 
 def _with_tables(plain: Bias, terms: list[Term], log_tables: list[np.ndarray]) -> Bias:

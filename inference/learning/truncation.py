@@ -41,7 +41,7 @@ def long_weights(loci: Loci, placed: Placements, fits: np.ndarray, truncation: T
 
 def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: float) -> Truncation:
     rng, truncation = np.random.default_rng(0), even_truncation(sense)
-    placed = thin(placed, min(READS, READS_PER_LOCUS * np.count_nonzero(np.diff(placed.first_fragment))), rng)
+    placed = thin(placed, min(READS, READS_PER_LOCUS * int(np.count_nonzero(np.diff(placed.first_fragment)))), rng)
     abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
     for _ in range(ROUNDS):
         weights = long_weights(loci, placed, fits, truncation)

@@ -16,7 +16,7 @@ MOST_ISOFORMS, MOST_GROUPS, MOST_JUNCTIONS = 8, 4, 20
 
 class Gene(NamedTuple):
     name: str
-    index: int
+    number: int
     transcripts: np.ndarray  # of the fit, the most abundant first
     exons: dict[str, np.ndarray]  # by transcript_id
     strand: int
@@ -120,7 +120,8 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     )
     panels[-1, 1].set(xlim=(-0.02, 1.02), ylim=panels[-1, 0].get_ylim(), yticks=[], xlabel="Share of molecules")
     panels[0, 0].set_title(
-        f"{plain(own.name)}, {['minus', 'unknown', 'plus'][own.strand + 1]} strand: fragments per 100 bases, and junction reads",
+        f"{plain(own.name)}, {['minus', 'unknown', 'plus'][own.strand + 1]} strand: fragments per 100 "
+        f"bases, and junction reads",
         fontsize=10,
         loc="left",
     )
@@ -144,7 +145,7 @@ def exon_bias(fit: xr.DataTree, name: str) -> Figure:
     left.set(xlabel="Exon piece", ylabel="Fragments per kilobase", title=f"{plain(own.name)}, by sample")
 
     deep = expected.sum(axis=0) >= 5
-    shape = float(fit["genes"].bias_shape[own.index]) * max(np.median(end - start), 100) / 1000
+    shape = float(fit["genes"].bias_shape[own.number]) * max(np.median(end - start), 100) / 1000
     grid = np.linspace(0.01, 2.5, 500)
     density = np.exp((shape - 1) * np.log(grid) - shape * (grid - 1))
     middle.hist((total / expected.sum(axis=0))[deep], np.linspace(0, 2.5, 21), color=GREY, label="pieces, uncorrected")

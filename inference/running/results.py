@@ -42,7 +42,8 @@ class Result:
     def _repr_html_(self) -> str:
         text = "".join(f"<p>{escape(line)}</p>" for line in [self.answer, *self.warnings])
         parts = (
-            f"<details{' open' * (not index)}><summary>{name}: {len(table):,} rows</summary>{table.head(12).to_html(float_format='{:.3g}'.format, na_rep='')}</details>"
+            f"<details{' open' * (not index)}><summary>{name}: {len(table):,} rows</summary>"
+            f"{table.head(12).to_html(float_format='{:.3g}'.format, na_rep='')}</details>"
             for index, (name, table) in enumerate(self.tables.items())
         )
         return text + "".join(parts)

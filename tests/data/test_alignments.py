@@ -104,9 +104,9 @@ def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
                 all(np.array_equal(whole[(whole >= read[0]) & (whole <= read[-1])], read) for read in reads)
                 for whole in map(bases_of, own)
             ]
-            expected[bases[start], bases[start + 179] + 1] = expected.get(
-                (bases[start], bases[start + 179] + 1), []
-            ) + [set(3 * gene + np.flatnonzero(holds))]
+            expected.setdefault((bases[start], bases[start + 179] + 1), []).append(
+                set(3 * gene + np.flatnonzero(holds))
+            )
     loci = make_loci(read_annotation(write_gtf(tmp_path / "a.gtf", isoforms)), np.arange(90), stranded=True)
     placed = place(
         load_regional(

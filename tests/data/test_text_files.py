@@ -24,7 +24,8 @@ RUNS = pd.DataFrame({"sample": ["a", "b"]})
         "\ufeffMy counts;;\r\n;;\r\nGene ID;A;B\r\ng1;1200;2,5\r\n;;\r\ng2;0;7\r\ng3;4;5\r\nTotal;1204;14,5\r\n",
         '"a" "b"\n"g1" 1200 2.5\n"g2" 0 7\n"g3" 4 5\n',
         ',b,a\ng1,2.5,"1,200.0"\ng2,7,0\ng3,5,4\n__no_feature,1,1\n',
-        "# Program:featureCounts\nGeneid\tChr\tLength\tx/a.bam\tx/b.sorted.bam\ng1\t1;1\t9\t1200\t2.5\ng2\t1\t9\t0\t7\ng3\t1\t9\t4\t5\n",
+        "# Program:featureCounts\nGeneid\tChr\tLength\tx/a.bam\tx/b.sorted.bam\ng1\t1;1\t9\t1200\t2.5\n"
+        "g2\t1\t9\t0\t7\ng3\t1\t9\t4\t5\n",
     ],
 )
 def test_count_tables_as_people_save_them(text, tmp_path):
@@ -81,8 +82,10 @@ def test_chromosome_names_match_across_conventions():
 BACTERIAL = {
     "a.gff3": "c\tr\tgene\t10\t900\t.\t+\t.\tID=gene-a;Name=thrA\nc\tr\tCDS\t10\t900\t.\t+\t0\tID=cds-a;Parent=gene-a\n"
     "c\tr\tgene\t1000\t1100\t.\t-\t.\tID=gene-t\nc\tr\ttRNA\t1000\t1100\t.\t-\t.\tID=rna-t;Parent=gene-t\nc\tr\texon\t1000\t1100\t.\t-\t.\tParent=rna-t\n",
-    "a.gtf": 'c\tr\tCDS\t10\t897\t.\t+\t0\tgene_id "a"; transcript_id "a1";\nc\tr\tstop_codon\t898\t900\t.\t+\t0\tgene_id "a"; transcript_id "a1";\n'
-    'c\tr\texon\t1000\t1100\t.\t-\t.\tgene_id "t"; transcript_id "t1";\nc\tr\tCDS\t1010\t1050\t.\t-\t.\tgene_id "t"; transcript_id "t1";\n',
+    "a.gtf": 'c\tr\tCDS\t10\t897\t.\t+\t0\tgene_id "a"; transcript_id "a1";\n'
+    'c\tr\tstop_codon\t898\t900\t.\t+\t0\tgene_id "a"; transcript_id "a1";\n'
+    'c\tr\texon\t1000\t1100\t.\t-\t.\tgene_id "t"; transcript_id "t1";\n'
+    'c\tr\tCDS\t1010\t1050\t.\t-\t.\tgene_id "t"; transcript_id "t1";\n',
     "prokka.gff": "c\tp\tCDS\t10\t900\t.\t+\t0\tID=P_1;product=x\nc\tp\tCDS\t1000\t1100\t.\t-\t0\tID=P_2\n",
 }
 

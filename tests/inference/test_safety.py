@@ -82,7 +82,10 @@ def test_a_killed_fit_and_a_full_disk_leave_earlier_results(example_folder, tmp_
         process.kill()
     assert process.returncode == -signal.SIGKILL
 
-    limit = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, [200_000] * 2)"
+    limit = (
+        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, [200_000] * 2)"
+    )
     full = subprocess.run(
         [sys.executable, "-c", f"{limit}; from inference.fit import main; main()", "--example", "--out", out],
         cwd=ROOT,

@@ -107,7 +107,7 @@ def test_tails_and_their_derivatives_agree_with_mpmath(shared):
         np.testing.assert_allclose(slope(at), rows[f"dlog_{name}"], rtol=1e-6, atol=1e-9)
         moderate = rows[f"dlog_{name}"].abs() < 1000
         np.testing.assert_allclose(
-            jax.grad(lambda own: slope(own).sum())(at)[moderate.to_numpy()],
+            jax.grad(lambda own, slope=slope: slope(own).sum())(at)[moderate.to_numpy()],
             rows[f"d2log_{name}"][moderate],
             rtol=1e-3,
             atol=1e-3,
