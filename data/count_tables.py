@@ -75,6 +75,9 @@ def _describe_rows(header: list[str], text: "dict[int, pd.Index]", source: str) 
 
 
 def from_matrix(matrix: Matrix, runs: pd.DataFrame) -> CountTable:
+    if matrix.header[0] in set(runs["sample"]):  # the ids are not in the first column
+        order = sorted(range(len(matrix.header)), key=matrix.is_numeric)
+        matrix = Matrix(matrix.name, [matrix.header[at] for at in order], [matrix.cells[at] for at in order])
     columns = [1 + column for column in match_samples(runs, matrix.header[1:], matrix.name)]
     others = {
         column: matrix.text(column)

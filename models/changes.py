@@ -47,7 +47,7 @@ class Observations(NamedTuple):
 def variance_prior(prior: Array, level: Array) -> dist.Distribution:
     """`prior` is the log of the degrees, then log s^2 at each knot."""
     half = jnp.exp(prior[0]) / 2
-    return dist.InverseGamma(half, half * jnp.exp(jnp.interp(level, KNOTS, prior[1:])))
+    return dist.InverseGamma(half, half * jnp.exp(jnp.interp(level, jnp.array(KNOTS.tolist()), prior[1:])))
 
 
 def stretch(row: Contrast, variance: Array) -> Array:

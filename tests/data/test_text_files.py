@@ -22,6 +22,7 @@ RUNS = pd.DataFrame({"sample": ["a", "b"]})
     [
         "gene_id\ta\tb\ng1\t1200\t2.5\ng2\t0\t7\ng3\t4\t5\n",
         "\ufeffMy counts;;\r\n;;\r\nGene ID;A;B\r\ng1;1200;2,5\r\n;;\r\ng2;0;7\r\ng3;4;5\r\nTotal;1204;14,5\r\n",
+        "b\ta\tgene_id\n2.5\t1200\tg1\n7\t0\tg2\n5\t4\tg3\n",
         '"a" "b"\n"g1" 1200 2.5\n"g2" 0 7\n"g3" 4 5\n',
         ',b,a\ng1,2.5,"1,200.0"\ng2,7,0\ng3,5,4\n__no_feature,1,1\n',
         "# Program:featureCounts\nGeneid\tChr\tLength\tx/a.bam\tx/b.sorted.bam\ng1\t1;1\t9\t1200\t2.5\n"
