@@ -29,18 +29,18 @@ def paralogues(out: Path) -> None:
                     f'transcript_id "{name}";\n'
                 )
             genome, genes[name] = genome + "".join(bases), "".join(bases[200:1000]) + "".join(bases[1400:2400])
-    true, reads = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes)), ["", ""]
+    true, reads = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes)), ([], [])
     for name, count in true.items():
         for at, length in enumerate(rng.normal(250, 30, count).astype(int)):
             fragment = genes[name][rng.integers(1801 - length) :][:length]
             for mate, read in enumerate([fragment[::-1].translate(COMPLEMENT), fragment]):
-                reads[mate] += f">{name}:{at}\n{read[:100]}\n"
+                reads[mate].append(f">{name}:{at}\n{read[:100]}\n")
     out.mkdir()
     files = {
         "genome.fa": f">1\n{genome}\n",
         "a.gtf": gtf,
-        "1.fa": reads[0],
-        "2.fa": reads[1],
+        "1.fa": "".join(reads[0]),
+        "2.fa": "".join(reads[1]),
         "tx.fa": "".join(f">{name}\n{bases}\n" for name, bases in genes.items()),
     }
     for name, text in files.items():
