@@ -78,7 +78,11 @@ def simulate_levels(
         noise(truth.gene_variance)
         + rng.normal(0, BATCH_SD * (analysis.batches > 1), (genes, analysis.batches))[:, new.batch]
     )
-    return truth.level[new.treated].T + by_gene[truth.gene] + noise(truth.own_variance)
+    # An isoform's own noise moves shares, and leaves its gene's total alone.
+    level, total = truth.level[new.treated].T, summing(truth.gene.clip(0), genes)
+    moved = level + noise(truth.own_variance)
+    drift = np.log((total @ np.exp(moved) + 1e-300) / (total @ np.exp(level) + 1e-300))
+    return moved + (by_gene - drift)[truth.gene]
 
 
 def _simulate(

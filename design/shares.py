@@ -22,6 +22,7 @@ from models.weights import Classes
 LENGTH_NODES = 7
 MOST_LIBRARIES = 12  # that are simulated; more would pool a little better
 MEASURABLE = 30  # fragments of a gene in a library, for it to count towards `share_error`
+LEAST_LENGTH = 300  # bases, likewise of an isoform: a shorter one gives too few fragments to be measured
 MOST_ISOFORMS = 60  # a gene with more is not simulated
 CELLS_PER_DRAW = 48  # genes times libraries
 
@@ -146,8 +147,11 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         true, found = (values / by_gene(values)[:, own] for values in (truth, found))
         fragments, wrong = by_gene(truth * lengths), by_gene(np.abs(found - true))
         dominant = [pd.DataFrame(values.T).groupby(own).idxmax().to_numpy().T for values in (true, found)]
-        deep = fragments >= MEASURABLE
-        share_error = (wrong * deep).sum(axis=0) / np.where(deep.any(axis=0), 2 * deep.sum(axis=0), np.nan)
+        long = loci.length[spliced] >= LEAST_LENGTH
+        true, found = (values * long / (by_gene(values * long)[:, own] + 1e-300) for values in (true, found))
+        deep = (fragments >= MEASURABLE) & (np.bincount(own, long) > 1)
+        misplaced = (by_gene(np.abs(found - true)) * deep).sum(axis=0)
+        share_error = misplaced / np.where(deep.any(axis=0), 2 * deep.sum(axis=0), np.nan)
         parts.append(
             (
                 genes,

@@ -92,7 +92,7 @@ def discover(
         tables = {"isoforms": found.isoforms, "exons": catalogue.exons_of_new_genes(found.annotation, found.isoforms)}
         tables |= {"sparsity_paths": chains.sparsity_paths(found)} if method == "blasso" and genes else {}
         posterior = chains.sparse_posterior(found, runs["sample"].drop_duplicates(), seed) if method == "nuts" else None
-        result = Result(catalogue.answer(found.isoforms, found.threshold), tables, [], facts, posterior)
+        result = Result(found.answer, tables, [], facts, posterior)
         if out:
             is_new = np.arange(len(found.annotation.transcripts)) >= len(known.transcripts if known else ())
             write_gtf(draft / "annotation.gtf", found.annotation, np.where(is_new, "isopyro", "known"))

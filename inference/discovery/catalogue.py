@@ -107,8 +107,8 @@ def _name_genes(new: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
 
 def assemble(
     rows: list[dict[str, Any]], annotation: Annotation, samples: pd.Index, filters: Filters
-) -> tuple[Annotation, pd.DataFrame, float]:
-    """The known and new transcripts, their table, and the abundance threshold that was applied."""
+) -> tuple[Annotation, pd.DataFrame, str]:
+    """The known and new transcripts, their table, and what was found in a sentence."""
     known, columns = (
         annotation.transcripts,
         ["row", "strand", "junction_reads", "confidence", "nearest", "difference", "transcript_id", "exons"],
@@ -178,7 +178,7 @@ def assemble(
     return (
         Annotation(annotation.contigs, transcripts, first_exon, exons[:, 0].copy(), exons[:, 1].copy()),
         table.astype({"sample_count": int}),
-        threshold,
+        _answer(new, int((found.confidence < filters.confidence).sum()), threshold),
     )
 
 
@@ -193,10 +193,8 @@ def exons_of_new_genes(annotation: Annotation, isoforms: pd.DataFrame) -> pd.Dat
     )
 
 
-def answer(isoforms: pd.DataFrame, threshold: float) -> str:
-    new = isoforms[isoforms.status == "new"]
-    text = (
-        f"Found {len(new):,} new isoforms in {new.gene_id.nunique():,} genes, of which "
-        f"{new.gene_id[new.nearest_known.isna()].nunique():,} are new genes."
-    )
-    return text + f" Each reaches {threshold:.3g} TPM in some sample." * (threshold > 0)
+def _answer(new: pd.DataFrame, doubtful: int, threshold: float) -> str:
+    text = f"Found {len(new):,} new isoforms in {new.gene_id.nunique():,} genes"
+    text += f", of which {new.gene_id[new.nearest < 0].nunique():,} are new genes."
+    text += f" Each reaches {threshold:.3g} TPM in some sample." * (threshold > 0)
+    return text + f" A lower --min-confidence would add up to {doubtful:,} more." * (doubtful > 0)

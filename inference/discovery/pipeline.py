@@ -44,7 +44,7 @@ class Study(NamedTuple):
 class Discovery(NamedTuple):
     annotation: Annotation
     isoforms: pd.DataFrame
-    threshold: float
+    answer: str
     kept: list[tuple[int, Kept]]  # with their chromosomes
     misfits: np.ndarray
 
