@@ -116,8 +116,8 @@ def _names(transcripts: pd.DataFrame, parents: pd.DataFrame) -> pd.DataFrame:
                 ),
             }
         ).map(unquote, na_action="ignore")
-    gene_id = names.gene_id.fillna(names.transcript_id)
-    return names.assign(gene_id=gene_id, gene_name=names.gene_name.fillna(gene_id)).astype("str")
+    gene_id = names.gene_id.astype("str").fillna(names.transcript_id)
+    return names.assign(gene_id=gene_id, gene_name=names.gene_name.astype("str").fillna(gene_id)).astype("str")
 
 
 def _families(transcripts: pd.DataFrame) -> np.ndarray:

@@ -9,6 +9,7 @@ from models.touches import LAYOUTS, Touching, touches
 
 USUAL = np.array([75.0, 200.0])  # read and fragment length, where the table cannot tell
 PRIOR_SD = np.array([0.5, 0.3, 0.3])  # of their logarithms, and of the decay per kilobase
+PAIRS_FAVOUR = 5.0  # in log likelihood: with few genes, libraries must not get different layouts by chance
 EQUAL_SAY = 100  # counts of a gene beyond which it weighs no more
 MOST_BINS = 4000
 
@@ -40,5 +41,5 @@ def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_
         layout: minimize(misfit, np.zeros(3), (layout,), "L-BFGS-B", bounds=[(-4, 4)] * 3, tol=1e-5)
         for layout in LAYOUTS
     }
-    layout = min(fits, key=lambda layout: fits[layout].fun)
+    layout = min(fits, key=lambda layout: fits[layout].fun - PAIRS_FAVOUR * (layout == "pairs"))
     return touching(layout, fits[layout].x)
