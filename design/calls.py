@@ -17,9 +17,9 @@ from inference.changes.default import analyse
 from inference.changes.formula import Design
 from inference.changes.methods import call_changes
 from inference.changes.tables import make_tables
+from inference.changes.verdicts import LEVEL
 
 MOST_ROWS = 3000  # that one draw simulates; more would only make it slower
-LEVEL = 0.05
 BATCH_SD = 0.2
 
 Rule = Callable[[pd.DataFrame], "np.ndarray | pd.Series"]  # from a table of `compare`'s, which rows to call

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from design.calls import LEVEL, Analysis
+from design.calls import Analysis
 from design.pilot import Pilot
 from design.truth import Effects
+from inference.changes.verdicts import LEVEL
 
 RULES = {
     "default": "the posterior probability of a hierarchical log-normal model",

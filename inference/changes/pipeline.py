@@ -12,6 +12,7 @@ from inference.changes.contrasts import noisiness
 from inference.changes.formula import Design
 from inference.changes.inputs import Inputs
 from inference.changes.tables import Table, Tables, make_tables
+from inference.changes.verdicts import LEVEL
 from inference.running.results import Result
 from inference.running.workers import Workers
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from inference.changes.methods import Chosen
 
-LEVEL = 0.05  # of the q-value, for the answer's counts
 OUTLIER = 3.0  # times the usual library's variance
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 INTERVAL = 0.9
+LEVEL = 0.05  # a row is called when its q-value is below this
 
 
 class Verdict(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from inference.changes.components import principal_components
+from inference.changes.verdicts import LEVEL
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
 from inference.running.results import Result
 
-LEVEL = 0.05
 MOST_NAMED, MOST_POINTS = 16, 8000
 
 

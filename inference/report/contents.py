@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from inference.changes.verdicts import LEVEL
 from inference.report.page import Contents
 from inference.running.results import Result
 
@@ -38,7 +39,7 @@ def of_comparison(result: Result, fit: Any) -> Contents:
         yield "The samples, by the genes that vary most. Replicates should lie together.", plots.pca(result)
         yield "The best rows, with 90% intervals.", plots.expression(result)
         usage = result.tables.get("usage")
-        if usage is not None and result.facts["levels"] and len(called := usage[usage.qvalue < 0.05]):
+        if usage is not None and result.facts["levels"] and len(called := usage[usage.qvalue < LEVEL]):
             yield "The best changes of isoform usage.", plots.switches(result, min(len(called), 12))
             for gene in called.gene_id.unique()[: GENES * (fit is not None)]:
                 yield "A gene whose isoform usage changes.", plots.gene(fit, gene, result.sample_checks.group)
