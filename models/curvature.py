@@ -8,6 +8,7 @@ from models.fragments import TINY
 from models.shares import TOTAL_SHAPE, pooling_weights
 
 RIDGE = 0.02  # fragments' worth of curvature in every direction
+TIED = 10.0  # the precision of pooling at which a library moves half by itself and half with the others
 
 
 def _diagonal(values: Array) -> Array:
@@ -51,9 +52,13 @@ def curvature(parameters: dict[str, Array], locus: Locus) -> tuple[Array, Array]
     log_abundance = parameters[SITE]
     abundance, size, pooled = jnp.exp(log_abundance), locus.spliced.sum(axis=1), locus.precision > 0
     allocation, shares = allocate(locus, abundance), gene_shares(locus, abundance)
-    surplus = jnp.maximum(abundance * allocation.biased_length - allocation.assigned, 0)
+    # The prior on the sum of a gene's totals resists one library's move, but not a move of all.
+    parts = abundance * (1 / (locus.spliced @ abundance.sum(axis=0) + (size == 0)) @ locus.spliced)
+    pull = TOTAL_SHAPE * (len(abundance) - 1)
+    surplus = jnp.maximum(abundance * allocation.biased_length - allocation.assigned + pull * parts, 0)
     diagonal = surplus + prior(locus).padding + RIDGE * (1 + allocation.assigned / 1000)
     own = gram(allocation.responsibility, locus.class_counts) + _diagonal(diagonal)
+    released = gram(locus.spliced * parts.sum(axis=0), jnp.full(len(size), pull, own.dtype))
 
     strength = locus.concentration * size
     own += _softmax_curvature(shares, jnp.maximum(strength * ~pooled - TOTAL_SHAPE, 0))
@@ -72,5 +77,11 @@ def curvature(parameters: dict[str, Array], locus: Locus) -> tuple[Array, Array]
     absorbed = gram(response, 1 / (locus.bias_shape + locus.window_counts))
     if len(absorbed) > 1:
         own = _softened(own, absorbed)
-        return own + pooling, own.sum(axis=0) + dirichlet
-    return own + pooling, _softened(own.sum(axis=0) + dirichlet, absorbed[0])
+        return own + pooling, _softened(own.sum(axis=0) + dirichlet, released)
+    return own + pooling, _softened(own.sum(axis=0) + dirichlet, absorbed[0] + released)
+
+
+def in_rates(step: dict[str, Array], locus: Locus) -> dict[str, Array]:
+    """The part of a step in log abundance that pooling does not resist: a library's own, or else the pooled mean's."""
+    common = ((pooling_weights(locus.precision) @ locus.spliced) * step[SITE]).sum(axis=0)
+    return {SITE: common + (step[SITE] - common) / (1 + locus.precision @ locus.spliced / TIED)}

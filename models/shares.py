@@ -1,11 +1,13 @@
 """The prior on a locus's log abundances theta (library, isoform), in fragments per base.
 
-In each library, a gene's total T and its unspliced abundance u follow
+A gene has the total T in each library, and the unspliced abundance u:
 
-    T ~ Gamma(1/2, total_rate),    log(u / T) ~ Logistic(unspliced_level, 1)
+    sum of T over libraries ~ Gamma(1/2, total_rate),    T / that sum ~ Dirichlet(1/2)
+    log(u / T) ~ Logistic(unspliced_level, 1)
 
-Its isoforms' shares are Dirichlet(concentration) in each library whose `precision` is 0. The others are pooled:
-their log shares scatter normally with that precision, and their weighted mean gives Dirichlet shares.
+Separate Gammas would add half a fragment for each library, and many libraries would then outweigh their shared bias.
+The gene's isoform shares are Dirichlet(concentration) in each library whose `precision` is 0. The others are
+pooled: their log shares scatter normally with that precision, and their weighted mean gives Dirichlet shares.
 """
 
 import jax
@@ -62,6 +64,7 @@ class IsoformPrior(Distribution):
         mean, common_shares = (weight * value).sum(axis=0), self.concentration * pooled.any(axis=0)
         power += weight * (common_shares @ self.spliced)
         common = -size * common_shares * jnp.log(self.spliced @ jnp.exp(mean) + (size == 0))
+        common -= TOTAL_SHAPE * (len(value) - 1) * jnp.log(total.sum(axis=0))
         # The squares of the deviations from the mean, less those of their average within each gene.
         squares = (self.precision @ self.spliced) * (value - mean) ** 2 + self.padding * value**2
         own += self.precision / jnp.maximum(size, 1) * ((value - mean) @ self.spliced.T) ** 2 / 2
@@ -70,7 +73,7 @@ class IsoformPrior(Distribution):
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         if sample_shape:
             return jax.vmap(lambda key: self.sample(key, sample_shape[1:]))(jax.random.split(key, sample_shape[0]))
-        own, common, scatter, total, excess = jax.random.split(key, 5)
+        own, common, scatter, total, split, excess = jax.random.split(key, 6)
         precision, weight = self.precision @ self.spliced, pooling_weights(self.precision) @ self.spliced
         normal = jax.random.normal(scatter, self.event_shape)
         deviation = normal / jnp.sqrt(jnp.where(precision > 0, precision, 1))
@@ -81,7 +84,8 @@ class IsoformPrior(Distribution):
             jax.random.loggamma(own, self.concentration, self.event_shape),
         )
         log_share -= jnp.log(jnp.exp(log_share) @ self.spliced.T + 1e-300) @ self.spliced
-        log_total = jax.random.loggamma(total, TOTAL_SHAPE, self.precision.shape) - jnp.log(self.total_rate)
+        log_total = jax.random.loggamma(total, TOTAL_SHAPE, self.precision.shape[1:]) - jnp.log(self.total_rate)
+        log_total += jax.nn.log_softmax(jax.random.loggamma(split, TOTAL_SHAPE, self.precision.shape), axis=0)
         log_ratio = self.unspliced_level[:, None] + jax.random.logistic(excess, self.precision.shape)
         spliced = log_share * self.spliced.sum(axis=0) + log_total @ self.spliced
         return spliced + (log_total + log_ratio) @ self.unspliced + self.padding * normal

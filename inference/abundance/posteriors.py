@@ -16,6 +16,9 @@ from models.abundance import SITE, Locus
 from models.residuals import Residuals
 
 FIXED_BIAS = 1e9  # a shape that leaves the bias no freedom
+# Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
+# So beyond this many, the bias stiffens in proportion.
+UNPOOLED_LIBRARIES = 6
 
 
 class Posterior(NamedTuple):
@@ -32,9 +35,14 @@ def _fit(start: np.ndarray, locus: Locus) -> Posterior:
     return Posterior(locus, *programs.fit(start.astype(np.float32), locus))
 
 
+def _unpooled_shape(chunk: Chunk, variance: np.ndarray | float) -> np.ndarray:
+    sharing = chunk.locus.exposure.shape[1] / chunk.locus.window_counts.shape[1]
+    return bias_shape(chunk.window_bases, variance) * max(sharing / UNPOOLED_LIBRARIES, 1)
+
+
 def fit_apart(chunk: Chunk, priors: Priors) -> Posterior:
     locus = chunk.locus._replace(
-        bias_shape=bias_shape(chunk.window_bases, priors.typical_variance),
+        bias_shape=_unpooled_shape(chunk, priors.typical_variance),
         concentration=np.full_like(chunk.locus.concentration, priors.concentration),
         unspliced_level=np.full_like(chunk.locus.unspliced_level, priors.unspliced_level),
     )
@@ -54,9 +62,9 @@ def bias_variance(chunk: Chunk, apart: Posterior, priors: Priors) -> np.ndarray:
 
 
 def fit_pooled(chunk: Chunk, apart: Posterior, priors: Priors, variance: np.ndarray, pool: bool) -> Posterior:
-    locus = apart.locus._replace(bias_shape=bias_shape(chunk.window_bases, variance[:, None]))
     if not pool:
-        return _fit(apart.log_abundance, locus)
+        return _fit(apart.log_abundance, apart.locus._replace(bias_shape=_unpooled_shape(chunk, variance[:, None])))
+    locus = apart.locus._replace(bias_shape=bias_shape(chunk.window_bases, variance[:, None]))
     precision = precisions(apart.residuals, locus.spliced, priors.spread_weights)
     return _fit(apart.residuals.average, locus._replace(precision=precision))
 

@@ -12,7 +12,7 @@ from inference.engines.batching import as_key, batched
 from inference.engines.mode import Mode, find_mode, newton
 from models.abundance import SITE, Locus, model, rates
 from models.arrays import Array
-from models.curvature import curvature
+from models.curvature import curvature, in_rates
 from models.fragments import TINY, WindowCounts
 from models.residuals import Residuals, residuals
 
@@ -45,7 +45,7 @@ def _fit(start: Array, locus: Locus) -> tuple[Mode, Residuals]:
     def rough_curvature(parameters: dict[str, Array], _: Locus) -> tuple[Array, Array]:
         return curvature(_single(parameters), single)
 
-    mode = find_mode(model, {SITE: start}, locus, newton(rough_curvature, locus), TOLERANCE, MAX_STEPS)
+    mode = find_mode(model, {SITE: start}, locus, newton(rough_curvature, locus, in_rates), TOLERANCE, MAX_STEPS)
     return mode, residuals(_single(mode.parameters), single)
 
 

@@ -14,8 +14,8 @@ PILOT_TRANSCRIPTS = 12_000  # at least, however deep the libraries
 PILOT_STRETCHES = 16
 BATCH_FRAGMENTS = 1_500_000  # per library
 BATCH_CELLS = 1_000_000  # transcripts times libraries
-BATCHES = 16  # at least, so that workers stay busy; unless they would have fewer transcripts than
-BATCH_TRANSCRIPTS = 3000
+BATCHES = 16  # at least, so that workers stay busy; unless they would be smaller than both of
+LEAST_TRANSCRIPTS, LEAST_CELLS = 3000, 50_000
 
 
 def by_position(annotation: Annotation) -> tuple[np.ndarray, np.ndarray]:
@@ -66,6 +66,7 @@ def batch_rows(
         kept = np.isin(rows, among)
         rows, region = rows[kept], region[kept]
     cost = np.bincount(region, np.maximum(depth[rows] / BATCH_FRAGMENTS, libraries / BATCH_CELLS))
-    count = max(int(cost.sum()) + 1, min(BATCHES, len(rows) // BATCH_TRANSCRIPTS))
+    worthwhile = max(len(rows) // LEAST_TRANSCRIPTS, len(rows) * libraries // LEAST_CELLS)
+    count = max(int(cost.sum()) + 1, min(BATCHES, worthwhile))
     batch = (offsets(np.ceil(cost * 1e9))[:-1] * 1e-9 * count / cost.sum()).astype(int).clip(max=count - 1)
     return np.split(rows, np.flatnonzero(np.diff(batch[region])) + 1)

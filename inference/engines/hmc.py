@@ -12,6 +12,9 @@ from models.arrays import Array
 LEAPFROGS = 4
 WARMUP = 12
 ACCEPTANCE = 0.75  # the rate that warm-up tunes the step towards
+# A path's error in energy adds up over the curvature's blocks. To bound the sum, steps would have to shrink until
+# the chain hardly moved. So beyond this many blocks, acceptance bounds the error per this many, and is approximate.
+EXACT_BLOCKS = 6
 
 
 def draw(
@@ -22,7 +25,9 @@ def draw(
     Only the first `wanted` are drawn, if that is given: one compiled program then serves any number.
     """
     start, unflatten = ravel_pytree(mode)
-    to_momentum, to_velocity = dynamics(make_metric(*curvature(mode, data)))
+    metric = make_metric(*curvature(mode, data))
+    to_momentum, to_velocity = dynamics(metric)
+    leniency = max(len(metric.blocks) / EXACT_BLOCKS, 1)
     objective, stop = energy(model, data), WARMUP + (draws if wanted is None else wanted)
     force = jax.grad(lambda position: -objective(unflatten(position)))
     luck = jax.random.uniform(key, (WARMUP + draws, len(start) + 2), minval=1e-7)
@@ -44,13 +49,13 @@ def draw(
         proposal = beyond - step / 2 * velocity
         proposed = objective(unflatten(proposal))
         gain = potential - proposed + (first @ state[2] - last @ velocity) / 2
-        acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain, 0)))
+        acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain / leniency, 0)))
         moved = luck[index, 1] < acceptance
         position, potential = jnp.where(moved, proposal, position), jnp.where(moved, proposed, potential)
         log_step += (index < WARMUP) * (acceptance - ACCEPTANCE) * 2 / (index + 3)
         positions = jax.lax.dynamic_update_index_in_dim(positions, position, index, 0)
         return position, potential, log_step, positions, accepted + (index >= WARMUP) * acceptance
 
-    first = start, objective(mode), jnp.log(0.8 * len(start) ** -0.25), jnp.zeros_like(momenta), 0.0
+    first = start, objective(mode), jnp.log(0.8 * (len(start) / leniency) ** -0.25), jnp.zeros_like(momenta), 0.0
     *_, positions, accepted = jax.lax.fori_loop(0, stop, transition, first)
     return jax.vmap(unflatten)(positions[WARMUP:]), accepted / (stop - WARMUP)

@@ -1,5 +1,6 @@
 """The posterior mode of any NumPyro model, by an optax transformation of the model's own gradient."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,18 +19,22 @@ class Mode(NamedTuple):
     converged: Array
 
 
-def newton(curvature: Curvature, data: Any) -> optax.GradientTransformationExtraArgs:
+def newton(
+    curvature: Curvature, data: Any, in_rates: Callable[[Parameters, Any], Parameters] = lambda step, _: step
+) -> optax.GradientTransformationExtraArgs:
     """Newton's method for logarithms of rates, with backtracking.
 
     The rates themselves take the step, because what the data leave undecided is a straight line in them:
-    a step d becomes log(1 + d), which is continued smoothly where that would near zero.
+    a step d becomes log(1 + d), which is continued smoothly where that would near zero. If a prior ties the
+    logarithms together, `in_rates` gives the part of a step that is bent like this, and the rest stays straight.
     """
 
     def step(gradient: Parameters, parameters: Parameters) -> Parameters:
         flat, unflatten = ravel_pytree(gradient)
         metric = make_metric(*curvature(parameters, data))
         direction = -solve(metric, flat.astype(metric.blocks.dtype)).astype(flat.dtype)
-        bent = jnp.where(direction > -0.8, jnp.log1p(direction), jnp.log(0.2) + jnp.tanh(5 * direction + 4))
+        part = ravel_pytree(in_rates(unflatten(direction), data))[0]
+        bent = direction - part + jnp.where(part > -0.8, jnp.log1p(part), jnp.log(0.2) + jnp.tanh(5 * part + 4))
         return unflatten(jnp.where(bent @ flat < 0, bent, direction / jnp.abs(direction).max()))
 
     backtracking = optax.scale_by_backtracking_linesearch(12, decrease_factor=0.4, increase_factor=10, atol=1e-7)
