@@ -5,20 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from inference.abundance import programs
-from inference.abundance.chains import Chains, diagnose, sample_chunk, whole_chains
+from inference.abundance.chains import Chains
 from inference.abundance.counts import Study
-from inference.abundance.padding import Chunk, make_chunks
-from inference.abundance.posteriors import Posterior, bias_variance, findings_of, fit_apart, fit_pooled, given_bias
-from inference.abundance.settings import CHAINS, Settings
-from inference.engines.batching import seeds
+from inference.abundance.estimates import estimate_chunk
+from inference.abundance.padding import make_chunks
+from inference.abundance.posteriors import findings_of, fit_apart
+from inference.abundance.settings import Settings
 from inference.learning.priors import Findings, Priors, default_priors
 
-SEPARATED = 4.0  # two isoforms are told apart if the sd of one's part in their fragments is under 1 / sqrt(this)
-LEAST_GROUP_FRAGMENTS, LEAST_GROUP_SHARE = 10, 0.05  # of their gene; any two isoforms with no reads look alike
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
 
 
@@ -44,89 +39,6 @@ def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int
     return [findings_of(chunk, fit_apart(chunk, default_priors(len(counts)))) for chunk in chunks]
 
 
-def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
-    """For each isoform (locus, isoform), the least row among those that the reads cannot tell it from."""
-    assigned, spliced = apart.residuals.assigned.sum(axis=1), rows >= 0
-    of_gene = (apart.locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ apart.locus.spliced
-    least = np.maximum(LEAST_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), LEAST_GROUP_FRAGMENTS)
-    deep = assigned[:, :, None] + assigned[:, None] >= least
-    locus, one, other = np.nonzero(
-        (apart.residuals.separation < SEPARATED) & deep & spliced[:, :, None] & spliced[:, None]
-    )
-    links = coo_array(
-        (np.ones(len(locus)), (locus * rows.shape[1] + one, locus * rows.shape[1] + other)), [rows.size] * 2
-    )
-    count, component = connected_components(links, directed=False)
-    least = np.full(count, rows.max())
-    np.minimum.at(least, component, rows.ravel())
-    return least[component].reshape(rows.shape)
-
-
-def _estimates(chunk: Chunk, apart: Posterior, pooled: Posterior) -> dict[str, np.ndarray]:
-    """Each (locus, library, isoform). An exon table counts a fragment several times, which `scale` undoes."""
-    residuals, exposure = apart.residuals, chunk.locus.exposure.sum(axis=2)
-    seen = exposure > 0
-    scale = chunk.lengths / np.where(seen, exposure, 1)
-    return {
-        "counts": residuals.assigned * scale,
-        "length": np.where(seen, residuals.biased_length * scale, chunk.lengths),
-        "variance": residuals.variance,
-        "covariance": residuals.covariance,
-        "unpooled": np.exp(apart.log_abundance) * seen,
-        "pooled": np.exp(pooled.log_abundance) * seen,
-    }
-
-
-def _traits(apart: Posterior, pooled: Posterior, variance: np.ndarray) -> dict[str, np.ndarray]:
-    precision = np.median(pooled.locus.precision @ pooled.locus.spliced, axis=1)
-    return {
-        "converged": (apart.mode.converged & pooled.mode.converged)[:, None],
-        "steps": np.maximum(apart.mode.steps, pooled.mode.steps)[:, None],
-        "support": pooled.residuals.support,
-        "spread": np.where(precision > 0, precision, np.nan) ** -0.5,
-        "bias_variance": variance[:, None],
-    }
-
-
-def _fit_chunk(
-    chunk: Chunk, rows: np.ndarray, identity: np.ndarray, priors: Priors, settings: Settings, chosen: bool
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], list[Chains]]:
-    apart = fit_apart(chunk, priors)
-    variance = bias_variance(chunk, apart, priors)
-    pooled = fit_pooled(chunk, apart, priors, variance, settings.pool)
-    estimates, traits = (
-        _estimates(chunk, apart, pooled),
-        _traits(apart, pooled, variance) | {"group": _groups(apart, rows)},
-    )
-    if not settings.draws:
-        return estimates, traits, []
-
-    def draw(posterior: Posterior, stream: int, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-        own = seeds(settings.seed, stream, identity)
-        values, acceptance = programs.draw(
-            posterior.log_abundance, posterior.locus, own, wanted=wanted, draws=settings.draws
-        )
-        return values[..., :wanted], acceptance[:, None]
-
-    estimates["unpooled_draws"] = draw(apart._replace(locus=given_bias(apart)), 0, settings.unpooled_draws)[0]
-    mode = pooled.log_abundance[: chunk.distinct]
-    if settings.nuts and (chosen or settings.chosen is None):
-        values, diverging = sample_chunk(chunk, pooled, seeds(settings.seed, 1, identity), settings.draws)
-        traits |= diagnose(values, diverging)
-        thinned = values[:, :, np.linspace(0, values.shape[2] - 1, settings.draws // CHAINS, dtype=int)]
-        estimates["pooled_draws"] = (
-            np.moveaxis(thinned.reshape(len(mode), -1, *mode.shape[1:]), 1, -1) - mode[..., None]
-        )
-    else:
-        estimates["pooled_draws"], traits["acceptance"] = draw(pooled, 1, settings.draws)
-        if not chosen:
-            return estimates, traits, []
-        values = np.moveaxis(estimates["pooled_draws"][: len(mode)] + mode[..., None], -1, 1)[:, None]
-        diverging = np.zeros(values.shape[:3], bool)
-    chains = whole_chains(chunk, rows, pooled, values, diverging, seeds(settings.seed, 2, identity)) if chosen else []
-    return estimates, traits, chains
-
-
 def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, rows: np.ndarray, number: int) -> Fitted:
     loci, counts, exons, junctions = study.batch(rows)
     path, spliced = scratch / f"batch{number}.npy", loci.transcript >= 0
@@ -142,14 +54,14 @@ def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, r
         for chunk in make_chunks(loci, counts, chosen == whole, settings.per_sample_bias, number % 2 == 1):
             own = np.where(chunk.isoform >= 0, loci.transcript[chunk.isoform], -1)
             identity = (3 * loci.start + loci.lane + 1)[chunk.members]
-            estimates, found, more = _fit_chunk(chunk, own, identity, priors, settings, whole)
+            estimates = estimate_chunk(chunk, own, identity, priors, settings, whole)
             locus, isoform = np.nonzero(own[: chunk.distinct] >= 0)
             at = place[chunk.isoform[locus, isoform]]
-            for name, values in estimates.items():
+            for name, values in estimates.records.items():
                 records[name][:, at] = values[locus, :, isoform].swapaxes(0, 1)
-            for name, values in found.items():
+            for name, values in estimates.traits.items():
                 traits[name][at] = values[locus, isoform % values.shape[1]]
-            chains += more
+            chains += estimates.chains
     np.save(path, records)
     np.save(path.with_suffix(".exons.npy"), np.array([own.exon_counts for own in counts], np.float32))
     np.save(path.with_suffix(".junctions.npy"), np.array([own.junction_counts for own in counts], np.float32))

@@ -44,16 +44,21 @@ def diagnose(values: np.ndarray, diverging: np.ndarray) -> dict[str, np.ndarray]
 
 
 def whole_chains(
-    chunk: Chunk, rows: np.ndarray, pooled: Posterior, values: np.ndarray, diverging: np.ndarray, seeds: np.ndarray
+    rows: np.ndarray,
+    pooled: Posterior,
+    values: np.ndarray,
+    isoform_bias: np.ndarray,
+    diverging: np.ndarray,
+    seeds: np.ndarray,
 ) -> list[Chains]:
-    """`rows` (locus, isoform) are the annotation's, or -1."""
+    """`rows` (locus, isoform) are the annotation's, or -1. The counts are checked without the `isoform_bias`."""
     locus, seeds = jax.tree.map(itemgetter(slice(len(values))), (pooled.locus, seeds))
     checks = map_chunks(programs.check, _size(pooled), values, locus, seeds)
     chains = []
     for index in range(len(values)):
         spliced, observed = rows[index] >= 0, locus.window_counts[index]
         real = np.broadcast_to(locus.exposure[index].any(axis=(0, 2)), observed.shape)
-        abundance = np.exp(values[index][..., spliced], dtype=np.float32)
+        abundance = np.exp((values[index] + isoform_bias[index])[..., spliced], dtype=np.float32)
         by_count = (check[index][..., real].astype(np.float32) for check in checks)
         chains.append(Chains(rows[index][spliced], abundance, diverging[index], observed[real], *by_count))
     return chains

@@ -15,7 +15,9 @@ from models.abundance import Locus
 # Isoforms, genes, classes and windows. Every shape in use is compiled, so they are few; the last go on doubling.
 SHAPES = np.array([(2, 1, 4, 2), (4, 2, 12, 8), (8, 3, 32, 20), (16, 4, 64, 40), (32, 8, 128, 72), (64, 16, 256, 128)])
 SHAPES = np.vstack([SHAPES, (128, 96, 512, 256), np.array([256, 128, 1024, 512]) * 2 ** np.arange(10)[:, None]])
-FEW_CELLS = 600  # loci times libraries. A batch with fewer does without the smallest shapes: compiling them would not pay
+FEW_CELLS = (
+    600  # loci times libraries. A batch with fewer does without the smallest shapes: compiling them would not pay
+)
 TOTAL_RATE = 1e-3  # bases; it bounds the abundance of a gene that no window sees
 
 

@@ -11,7 +11,7 @@ from inference.engines.mode import Mode
 from inference.learning.mixture import posterior_mean
 from inference.learning.priors import Findings, Priors, findings
 from inference.learning.spread import precisions
-from inference.learning.unevenness import VARIANCES, bias_shape, variance_evidence
+from inference.learning.unevenness import FREEST, VARIANCES, bias_shape, variance_evidence
 from models.abundance import SITE, Locus
 from models.residuals import Residuals
 
@@ -55,10 +55,12 @@ def findings_of(chunk: Chunk, apart: Posterior) -> Findings:
     return findings(*jax.tree.map(lambda values: values[: chunk.distinct], inputs))
 
 
-def bias_variance(chunk: Chunk, apart: Posterior, priors: Priors) -> np.ndarray:
-    """Each locus's own variance of bias over 100 bases."""
+def bias_variances(chunk: Chunk, apart: Posterior, priors: Priors) -> tuple[np.ndarray, np.ndarray]:
+    """Each locus's own variance of bias over 100 bases: as much as its windows may take up, and the whole of it."""
     evidence = variance_evidence(apart.residuals, chunk.locus.window_counts, chunk.window_bases)
-    return posterior_mean(evidence, priors.variance_weights, VARIANCES).astype(np.float32)
+    allowed = posterior_mean(evidence, priors.variance_weights, VARIANCES.clip(max=FREEST))
+    whole = posterior_mean(evidence, priors.variance_weights, np.sqrt(VARIANCES)) ** 2
+    return allowed.astype(np.float32), whole.astype(np.float32)
 
 
 def fit_pooled(chunk: Chunk, apart: Posterior, priors: Priors, variance: np.ndarray, pool: bool) -> Posterior:
@@ -71,7 +73,7 @@ def fit_pooled(chunk: Chunk, apart: Posterior, priors: Priors, variance: np.ndar
 
 def given_bias(apart: Posterior) -> Locus:
     """The locus with its bias fixed where it was fitted. Its error is the same in all libraries, and cancels."""
-    exposure = (apart.locus.exposure * apart.residuals.bias[..., None]).astype(np.float32)
     if len(apart.residuals.bias[0]) > 1:  # unless each has its own
         return apart.locus
+    exposure = (apart.locus.exposure * apart.residuals.bias[..., None]).astype(np.float32)
     return apart.locus._replace(exposure=exposure, bias_shape=np.full_like(apart.locus.bias_shape, FIXED_BIAS))

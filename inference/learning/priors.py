@@ -6,7 +6,7 @@ import numpy as np
 
 from inference.learning.mixture import learn_weights
 from inference.learning.spread import SPREADS, main_directions, spread_evidence
-from inference.learning.unevenness import VARIANCES, variance_evidence
+from inference.learning.unevenness import FREEST, VARIANCES, variance_evidence
 from models.abundance import Locus
 from models.residuals import Residuals
 
@@ -68,7 +68,7 @@ def learn_priors(parts: list[Findings]) -> Priors:
     return Priors(
         _concentration(pooled.isoforms, pooled.dominance),
         np.nanmedian(levels, axis=0),
-        float(np.exp(variance_weights @ np.log(VARIANCES))),
+        float(np.exp(variance_weights @ np.log(VARIANCES.clip(max=FREEST)))),
         variance_weights,
         learn_weights(pooled.spread_evidence),
     )
