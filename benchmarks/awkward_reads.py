@@ -16,9 +16,12 @@ COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 
 def paralogues(out: Path) -> None:
-    """OUT: 100 families of 3 two-exon genes, 0.2% to 3% apart, aligned by HISAT2. Gene error beside Salmon's."""
-    rng, genome, gtf, genes = np.random.default_rng(0), "", "", {}
-    for family in range(100):
+    """OUT: 300 families of 3 two-exon genes, 0.2% to 3% apart, aligned by HISAT2. Gene error beside Salmon's.
+
+    In every other family, one copy is silent.
+    """
+    rng, genome, gtf, genes = np.random.default_rng(1), "", "", {}
+    for family in range(300):
         ancestor, distance = rng.choice(list("ACGT"), 2600), np.exp(rng.uniform(np.log(0.002), np.log(0.03)))
         for copy in range(3):
             bases = np.where(rng.random(2600) < distance * 2 / 3, rng.choice(list("ACGT"), 2600), ancestor)
@@ -30,6 +33,7 @@ def paralogues(out: Path) -> None:
                 )
             genome, genes[name] = genome + "".join(bases), "".join(bases[200:1000]) + "".join(bases[1400:2400])
     true, reads = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes)), ([], [])
+    true.iloc[::6] = 0
     for name, count in true.items():
         for at, length in enumerate(rng.normal(250, 30, count).astype(int)):
             fragment = genes[name][rng.integers(1801 - length) :][:length]
@@ -58,7 +62,8 @@ def paralogues(out: Path) -> None:
             .to_pandas()
         )
     errors = {name: np.log2((own + 5) / (true + 5)) for name, own in found.items()}
-    show({name: {"mean |log2 error|": (own - own.median()).abs().mean()} for name, own in errors.items()})
+    families = np.where(np.arange(len(true)) % 6 < 3, "one copy silent", "all expressed")
+    show({name: (own - own.median())[true.index].abs().groupby(families).mean() for name, own in errors.items()})
 
 
 def long(gtf: Path, out: Path) -> None:

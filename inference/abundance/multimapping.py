@@ -5,39 +5,57 @@ takes each alignment with its share, so that loci never merge.
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from data.alignments.evidence import SHARE, multi_mapped_rows
 from data.annotation import Annotation
-from data.loci import cells, make_loci
-from data.ragged import owners
+from data.loci import Loci, cells, make_loci
+from data.ragged import offsets, owners
 from inference.abundance.library import Library, weigh_reads
 from inference.engines.poisson import poisson_rates
 from models.bias import NO_SEQUENCES
+from models.shares import TOTAL_SHAPE
 
 LEAST_SHARE = 1e-6
 FEW = 1e-4  # below this share of a library, multi-mapped fragments are not worth a second pass
 
 
-def _batch(
-    annotation: Annotation, library: Library, rows: np.ndarray, multi_mapped: np.ndarray
-) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
-    """For the loci that have multi-mapped fragments: W (class, isoform), each class's unique fragments, the
-    effective lengths, and which of the `multi_mapped` rows fall in which class; then all loci's unique fragments.
-    """
+class Part(NamedTuple):
+    """Those loci of a batch that have multi-mapped fragments."""
+
+    weights: sparse.csr_array  # W (class, isoform), with 1 as each class's greatest
+    unique: np.ndarray  # (class,) uniquely mapped fragments
+    lengths: np.ndarray  # (isoform,) effective
+    imagined: np.ndarray  # (isoform,) the prior's fragments
+    alignments: np.ndarray  # which of the library's multi-mapped alignments lie here
+    classes: np.ndarray  # and the class of each
+    genic: int  # the uniquely mapped fragments of all the batch's loci
+
+
+def _imagined(loci: Loci, expressed: np.ndarray) -> np.ndarray:
+    """A locus that is surely `expressed` has the model's prior. Any other may be silent, as most pseudogenes are."""
+    spliced, locus = loci.transcript >= 0, owners(loci.first_isoform)
+    return TOTAL_SHAPE * spliced * (expressed / np.bincount(locus, spliced))[locus]
+
+
+def _part(annotation: Annotation, library: Library, rows: np.ndarray, multi_mapped: np.ndarray) -> Part:
     loci = make_loci(annotation, rows, stranded=bool(library.strand))
     placed, classes, member, _, lengths = weigh_reads(library, library.load(loci), loci, NO_SEQUENCES)
     at = np.searchsorted(multi_mapped, placed.fragments["row"]).clip(max=len(multi_mapped) - 1)
-    shared, locus = multi_mapped[at] == placed.fragments["row"], owners(classes.first_class)
+    shared = multi_mapped[at] == placed.fragments["row"]
+    locus = owners(classes.first_class)
     kept = np.isin(locus, locus[member[shared]])
     weights = sparse.csr_array((classes.cells, cells(loci, classes.first_class)), (len(locus), len(lengths)))[kept]
     weights.eliminate_zeros()
     if weights.nnz:
         weights.data /= np.repeat(np.maximum.reduceat(weights.data, weights.indptr[:-1]), np.diff(weights.indptr))
-    unique = np.bincount(member[~shared], minlength=len(locus))[kept]
-    return weights, unique, lengths, at[shared], (kept.cumsum() - 1)[member[shared]], placed.fates.sum()
+    unique = np.bincount(member[~shared], minlength=len(locus))
+    imagined = _imagined(loci, np.bincount(locus, unique, len(loci.start)) > 0)
+    renumbered = (kept.cumsum() - 1)[member[shared]]
+    return Part(weights, unique[kept], lengths, imagined, at[shared], renumbered, placed.fates.sum())
 
 
 def share_multi_mapped(annotation: Annotation, batches: list[np.ndarray], library: Library, path: Path) -> Library:
@@ -46,23 +64,23 @@ def share_multi_mapped(annotation: Annotation, batches: list[np.ndarray], librar
     if evidence.multi_mapped <= FEW * evidence.unique:
         return library
     rows, fragment = multi_mapped_rows(evidence)
-    weights, unique, lengths, at, members, genic = zip(
-        *(_batch(annotation, library, own, rows) for own in batches), strict=True
-    )
+    parts = [_part(annotation, library, own, rows) for own in batches]
     # The last class and isoform stand for all the genome that no transcript explains.
-    weights = sparse.block_diag([*weights, [[1.0]]], format="csr")
-    member, first_class = np.full(len(rows), weights.shape[0] - 1), np.cumsum([0, *map(len, unique)])
-    member[np.concatenate(at)] = np.concatenate([own + first for own, first in zip(members, first_class, strict=False)])
-
+    weights = sparse.block_diag([*(part.weights for part in parts), [[1.0]]], format="csr")
+    member = np.full(len(rows), weights.shape[0] - 1)
+    for part, first in zip(parts, offsets(np.array([len(part.unique) for part in parts])), strict=False):
+        member[part.alignments] = first + part.classes
     # Fragments whose alignments fall in the same classes are one row of the likelihood.
     signature = np.zeros(fragment.max() + 1, np.int64)
     np.add.at(signature, fragment, np.random.default_rng(0).integers(1 << 62, size=weights.shape[0])[member])
     _, example, copies = np.unique(signature, return_index=True, return_counts=True)
     patterns = sparse.csr_array((np.ones(len(rows)), (fragment, member)), (len(signature), weights.shape[0]))[example]
+    intergenic = evidence.unique - sum(part.genic for part in parts)
     abundance = poisson_rates(
         sparse.vstack([weights, patterns @ weights], format="csr"),
-        np.concatenate([*unique, [evidence.unique - sum(genic)], copies]),
-        np.concatenate([*lengths, [sum(evidence.lengths)]]),
+        np.concatenate([*(part.unique for part in parts), [intergenic], copies]),
+        np.concatenate([*(part.lengths for part in parts), [sum(evidence.lengths)]]),
+        np.concatenate([*(part.imagined for part in parts), [0]]),
     )
     rate = (weights @ abundance)[member] + 1e-30
     shares = np.empty(len(rows), SHARE)

@@ -11,6 +11,8 @@ from jax.flatten_util import ravel_pytree
 from inference.engines.density import Curvature, Model, Parameters, energy, make_metric, solve
 from models.arrays import Array
 
+SHORT_STEP = 0.3  # in logs; over a longer one, the curvature itself changes
+
 
 class Mode(NamedTuple):
     parameters: Parameters
@@ -19,8 +21,32 @@ class Mode(NamedTuple):
     converged: Array
 
 
+def _whole(step: Parameters, _: Any) -> Parameters:
+    return step
+
+
+def _newton_direction(curvature: Curvature, data: Any) -> optax.GradientTransformation:
+    """Minus the gradient over the curvature. After a short step, BFGS corrects the curvature along that step."""
+
+    def start(parameters: Parameters) -> tuple[Array, Array]:
+        position = ravel_pytree(parameters)[0]
+        return position, jnp.zeros_like(position)
+
+    def update(gradient: Any, earlier: Any, parameters: Any = None) -> tuple[Parameters, tuple[Array, Array]]:
+        slope, unflatten = ravel_pytree(gradient)
+        position, metric = ravel_pytree(parameters)[0], make_metric(*curvature(parameters, data))
+        moved, change = position - earlier[0], slope - earlier[1]
+        trusted = (moved @ change > 0) & (jnp.abs(moved).max() < SHORT_STEP)
+        scale = jnp.where(trusted, 1 / (moved @ change), 0)
+        along = scale * (moved @ slope)
+        rest = solve(metric, (slope - along * change).astype(metric.blocks.dtype)).astype(slope.dtype)
+        return unflatten(-rest - (along - scale * (change @ rest)) * moved), (position, slope)
+
+    return optax.GradientTransformation(start, update)
+
+
 def newton(
-    curvature: Curvature, data: Any, in_rates: Callable[[Parameters, Any], Parameters] = lambda step, _: step
+    curvature: Curvature, data: Any, in_rates: Callable[[Parameters, Any], Parameters] = _whole
 ) -> optax.GradientTransformationExtraArgs:
     """Newton's method for logarithms of rates, with backtracking.
 
@@ -29,16 +55,18 @@ def newton(
     logarithms together, `in_rates` gives the part of a step that is bent like this, and the rest stays straight.
     """
 
-    def step(gradient: Parameters, parameters: Parameters) -> Parameters:
-        flat, unflatten = ravel_pytree(gradient)
-        metric = make_metric(*curvature(parameters, data))
-        direction = -solve(metric, flat.astype(metric.blocks.dtype)).astype(flat.dtype)
-        part = ravel_pytree(in_rates(unflatten(direction), data))[0]
-        bent = direction - part + jnp.where(part > -0.8, jnp.log1p(part), jnp.log(0.2) + jnp.tanh(5 * part + 4))
-        return unflatten(jnp.where(bent @ flat < 0, bent, direction / jnp.abs(direction).max()))
+    def bend(step: Any, state: Any, _: Any = None, *, grad: Parameters, **others: Any) -> tuple[Parameters, Any]:
+        straight, unflatten = ravel_pytree(step)
+        part = ravel_pytree(in_rates(step, data))[0]
+        bent = straight - part + jnp.where(part > -0.8, jnp.log1p(part), jnp.log(0.2) + jnp.tanh(5 * part + 4))
+        climbs = bent @ ravel_pytree(grad)[0] < 0
+        return unflatten(jnp.where(climbs, bent, straight / jnp.abs(straight).max())), state
 
-    backtracking = optax.scale_by_backtracking_linesearch(12, decrease_factor=0.4, increase_factor=10, atol=1e-7)
-    return optax.chain(optax.stateless(step), backtracking)
+    return optax.chain(
+        _newton_direction(curvature, data),
+        optax.GradientTransformationExtraArgs(optax.init_empty_state, bend),
+        optax.scale_by_backtracking_linesearch(12, decrease_factor=0.4, increase_factor=10, atol=1e-7),
+    )
 
 
 def find_mode(

@@ -3,25 +3,28 @@
 import numpy as np
 from scipy import sparse
 
+MAX_CYCLES = 60
+TOLERANCE = 0.02  # it stops once a cycle moves no isoform by more sds of its count than this
+
 
 def poisson_rates(
-    weights: sparse.csr_array, counts: np.ndarray, lengths: np.ndarray, cycles: int = 60, tolerance: float = 0.02
+    weights: sparse.csr_array, counts: np.ndarray, lengths: np.ndarray, imagined: np.ndarray
 ) -> np.ndarray:
-    """The alpha that maximises sum y log(W alpha) - lengths . alpha, by EM with Varadhan and Roland's extrapolation.
+    """The alpha that maximises sum y log(W alpha) - lengths . alpha + imagined . log alpha.
 
-    It stops once a cycle moves no isoform by more than `tolerance` sd of its count.
+    It is found by EM, with Varadhan and Roland's extrapolation.
     """
     transposed = weights.T.tocsr()
 
     def step(assigned: np.ndarray) -> np.ndarray:
-        return assigned / lengths * (transposed @ (counts / (weights @ (assigned / lengths) + 1e-100)))
+        return assigned / lengths * (transposed @ (counts / (weights @ (assigned / lengths) + 1e-100))) + imagined
 
     assigned = step(lengths.astype(float))
-    for _ in range(cycles):
+    for _ in range(MAX_CYCLES):
         once = step(assigned)
         change, bend = once - assigned, step(once) - 2 * once + assigned
         stride = np.clip(np.sqrt((change**2 / (once + 1)).sum() / ((bend**2 / (once + 1)).sum() + 1e-100)), 1, 10)
         earlier, assigned = assigned, step(np.maximum(assigned + 2 * stride * change + stride**2 * bend, once / 10))
-        if (np.abs(assigned - earlier) <= tolerance * np.sqrt(assigned + 1)).all():
+        if (np.abs(assigned - earlier) <= TOLERANCE * np.sqrt(assigned + 1)).all():
             break
     return assigned / lengths

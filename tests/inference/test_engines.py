@@ -63,3 +63,33 @@ def test_simulation_based_calibration():
     for draws in (exact, fast):
         ranks = (draws < truth[:, None]).mean(axis=1).reshape(200, -1)
         assert min(stats.kstest(column, "uniform").pvalue for column in ranks.T) > 0.001
+
+
+def many_libraries(precision):
+    """One locus of `generative_locus`'s shape in 60 libraries, with counts from shares of 0.90, 0.09 and 0.01."""
+    locus, libraries = generative_locus(), 60
+    weights, exposure = (np.repeat(field[:1], libraries, axis=0) for field in (locus.weights, locus.exposure))
+    counts = np.random.default_rng(0).poisson(weights @ [18, 1.8, 0.2, 0.1]).astype(float)
+    locus = locus._replace(
+        class_counts=counts,
+        weights=weights,
+        window_counts=np.bincount(locus.window, counts.sum(axis=0))[None],
+        exposure=exposure,
+        precision=np.full((libraries, 1), precision),
+        unspliced_level=np.full(libraries, -5.0),
+        window=None,
+    )
+    return jax.tree.map(lambda field: np.asarray(field)[None], locus)
+
+
+@pytest.mark.parametrize("precision", [3.0, 1000.0])
+def test_many_pooled_libraries_converge_and_their_fast_draws_agree_with_nuts(precision):
+    locus, seed = many_libraries(precision), seeds(0, 0, np.arange(1))
+    mode = programs.fit(programs.rough_start(locus), locus)[0]
+    assert mode.converged.all() and mode.steps.max() < 30
+    start = mode.parameters[SITE]
+    exact = programs.sample(start, locus, seed, draws=100)[0].reshape(-1, 60, 4)
+    fast = np.moveaxis(programs.draw(start, locus, seed, wanted=400, draws=400)[0][0], -1, 0) + start
+    exact, fast = (draws[..., 1:3] - draws[..., :1] for draws in (exact, fast))
+    assert np.abs((fast.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0)).mean() < 0.25
+    assert 0.85 < (fast.std(axis=0) / exact.std(axis=0)).mean() < 1.15

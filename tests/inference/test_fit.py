@@ -225,3 +225,14 @@ def test_the_wrong_build_is_refused(tmp_path):
 def test_multiqc_is_given_every_fragment(example_folder, example):
     content = json.loads((example_folder / "multiqc/isopyro_fates_mqc.json").read_text())
     assert sum(content["data"]["control1"].values()) == example.libraries.fragments[0]
+
+
+def test_many_libraries_do_not_bend_the_bias_of_a_short_gene(tmp_path):
+    """Two genes have equal numbers of molecules, so their fragments go by effective length: 1301 and 101 bases."""
+    rng, short = np.random.default_rng(0), [(5000, 5300)]
+    bams = [
+        write_bam(tmp_path / f"s{at}.bam", pairs("a", LONG, 130, rng) + pairs("b", short, 10, rng)) for at in range(150)
+    ]
+    fitted = fit(sheet_of(*bams), write_gtf(tmp_path / "a.gtf", {"A.1": ("+", LONG), "B.1": ("+", short)}), draws=0)
+    assert fitted.genes.converged.all()
+    np.testing.assert_allclose(fitted.pooled.tpm.mean("library"), 5e5, rtol=0.1)
