@@ -109,7 +109,8 @@ def details(sim: Path) -> None:
         thirds = pd.qcut(levels[kept].mean(axis=1), 3, ["low", "middle", "high"])
         rows[path.stem] = (errors - errors.median()).abs().mean(axis=1).groupby(thirds).mean()
     show(rows)
-    bounds, ours = {}, score.intervals(sim, true, out / "shares.tsv")
+    bounds = {}
+    ours = score.intervals(sim, true, out / "shares.tsv")
     for folder in sim.glob("peers/salmon-bias/*/"):
         quant = pd.read_csv(folder / "quant.sf", sep="\t", index_col=0)
         draws = np.frombuffer(gzip.decompress((folder / "aux_info/bootstrap/bootstraps.gz").read_bytes())).reshape(

@@ -22,17 +22,21 @@ def paralogues(out: Path) -> None:
     """
     rng, genome, gtf, genes = np.random.default_rng(1), "", "", {}
     for family in range(300):
-        ancestor, distance = rng.choice(list("ACGT"), 2600), np.exp(rng.uniform(np.log(0.002), np.log(0.03)))
+        ancestor = rng.choice(list("ACGT"), 2600)
+        distance = np.exp(rng.uniform(np.log(0.002), np.log(0.03)))
         for copy in range(3):
             bases = np.where(rng.random(2600) < distance * 2 / 3, rng.choice(list("ACGT"), 2600), ancestor)
-            bases[[1000, 1001, 1398, 1399]], name = list("GTAG"), f"F{family}.{copy}"
+            bases[[1000, 1001, 1398, 1399]] = list("GTAG")
+            name = f"F{family}.{copy}"
             for low, high in [(200, 1000), (1400, 2400)]:
                 gtf += (
                     f'1\ts\texon\t{len(genome) + low + 1}\t{len(genome) + high}\t.\t+\t.\tgene_id "g{name}"; '
                     f'transcript_id "{name}";\n'
                 )
-            genome, genes[name] = genome + "".join(bases), "".join(bases[200:1000]) + "".join(bases[1400:2400])
-    true, reads = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes)), ([], [])
+            genome = genome + "".join(bases)
+            genes[name] = "".join(bases[200:1000]) + "".join(bases[1400:2400])
+    true = pd.Series(rng.poisson(np.exp(rng.normal(5.5, 1.2, len(genes)))), list(genes))
+    reads = ([], [])
     true.iloc[::6] = 0
     for name, count in true.items():
         for at, length in enumerate(rng.normal(250, 30, count).astype(int)):
@@ -68,11 +72,13 @@ def paralogues(out: Path) -> None:
 
 def long(gtf: Path, out: Path) -> None:
     """GTF OUT: truncated long reads with wobbly junctions, from unequal isoforms of 300 genes."""
-    rng, annotation = np.random.default_rng(0), read_annotation(gtf)
+    rng = np.random.default_rng(0)
+    annotation = read_annotation(gtf)
     rows = annotation.transcripts[annotation.transcripts.gene_id.isin(annotation.transcripts.gene_id.unique()[:300])]
     share = pd.Series(rng.gamma(0.5, size=len(rows)), rows.index)
     share /= share.groupby(rows.gene_id).transform("sum")
-    header, lines = pysam.AlignmentHeader.from_references(annotation.contigs, [1 << 28] * len(annotation.contigs)), []
+    header = pysam.AlignmentHeader.from_references(annotation.contigs, [1 << 28] * len(annotation.contigs))
+    lines = []
     for row, own in rows.iterrows():
         exons = np.c_[annotation.exon_start, annotation.exon_end][
             annotation.first_exon[row] : annotation.first_exon[row + 1]

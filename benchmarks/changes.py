@@ -59,7 +59,8 @@ def simulated(*sims: Path) -> None:
 
 def usage(sim: Path) -> None:
     """SIM: genes whose usage switches, beside diffSpliceDGE and DRIMSeq on Salmon's counts."""
-    gene, sheet = truth(sim).gene_id, pd.read_csv(sim / "samples.tsv", sep="\t")
+    gene = truth(sim).gene_id
+    sheet = pd.read_csv(sim / "samples.tsv", sep="\t")
     counts = pd.DataFrame(
         {name: _read(sim / "peers/salmon" / name / "quant.sf").NumReads for name in sheet["sample"]}
     ).assign(gene_id=gene)
@@ -70,7 +71,8 @@ def usage(sim: Path) -> None:
 
 def exported(sim: Path) -> None:
     """A --null SIM: edgeR's false calls on our counts and on Salmon's."""
-    gene, sheet = truth(sim).gene_id, pd.read_csv(sim / "samples.tsv", sep="\t")
+    gene = truth(sim).gene_id
+    sheet = pd.read_csv(sim / "samples.tsv", sep="\t")
     salmon = pd.DataFrame(
         {name: _read(sim / "peers/salmon-bias" / name / "quant.sf").NumReads for name in sheet["sample"]}
     )
@@ -99,11 +101,9 @@ def _mocks(sheet: pd.DataFrame, size: int) -> list[pd.DataFrame]:
 
 def yeast() -> None:
     """Mock and real groups of yeast replicates, beside edgeR."""
-    counts, sheet, rows = (
-        _read(DATA / "counts_yeast48/counts.tsv.gz"),
-        pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t"),
-        {},
-    )
+    counts = _read(DATA / "counts_yeast48/counts.tsv.gz")
+    sheet = pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t")
+    rows = {}
     good = sheet[sheet.flagged_bad == 0]
     for size in (3, 6, 12):
         real = [good.groupby("condition").sample(size, random_state=100 + run) for run in range(4)]
@@ -122,11 +122,9 @@ def yeast() -> None:
 
 def geuvadis() -> None:
     """Usage in mock groups of people, beside diffSpliceDGE."""
-    counts, sheet, rows = (
-        _read(DATA / "transcripts_geuvadis/counts.tsv.gz"),
-        pd.read_csv(DATA / "transcripts_geuvadis/samples.tsv", sep="\t"),
-        {},
-    )
+    counts = _read(DATA / "transcripts_geuvadis/counts.tsv.gz")
+    sheet = pd.read_csv(DATA / "transcripts_geuvadis/samples.tsv", sep="\t")
+    rows = {}
     for size in (3, 6, 12):
         runs = _mocks(sheet, size)
         theirs = peer("diffsplice", counts, pd.concat([own.assign(run=run) for run, own in enumerate(runs)]))
@@ -143,12 +141,11 @@ def geuvadis() -> None:
 def taqman() -> None:
     """SEQC's A against B: the AUC for genes whose qPCR ratio is over 4, against those under 1.15."""
     folder = DATA / "seqc_taqman"
-    counts, sheet, pcr = (
-        _read(folder / "counts.tsv.gz"),
-        pd.read_csv(folder / "samples.tsv", sep="\t"),
-        _read(folder / "taqman.tsv.gz"),
-    )
-    counts, sheet = counts[counts.index.notna()].filter(regex="^[AB]_"), sheet[sheet.condition.isin(["A", "B"])]
+    counts = _read(folder / "counts.tsv.gz")
+    sheet = pd.read_csv(folder / "samples.tsv", sep="\t")
+    pcr = _read(folder / "taqman.tsv.gz")
+    counts = counts[counts.index.notna()].filter(regex="^[AB]_")
+    sheet = sheet[sheet.condition.isin(["A", "B"])]
     ratio = (
         np.log2(pcr.filter(regex=r"^A\d_value").mean(axis=1) / pcr.filter(regex=r"^B\d_value").mean(axis=1))
         .groupby(level=0)
@@ -173,13 +170,14 @@ def taqman() -> None:
 
 def contaminated() -> None:
     """The censored paper's one-isoform simulation, 200 times: the median absolute error under each pair of bounds."""
-    rng, true, errors = np.random.default_rng(0), np.array([-74, 0.1, 199.29, -183.30]), {}
+    rng = np.random.default_rng(0)
+    true = np.array([-74, 0.1, 199.29, -183.30])
+    errors = {}
     for _ in range(200):
-        group, total = np.repeat([0, 1], 100), rng.normal(4.5e9, 1e9, 200).clip(1e8)
-        lengths, gc = (
-            rng.poisson([5, 394, 86, 3, 322, 219, 581], (200, 7)).clip(1),
-            rng.uniform(0.4746, 0.6286, (200, 7)),
-        )
+        group = np.repeat([0, 1], 100)
+        total = rng.normal(4.5e9, 1e9, 200).clip(1e8)
+        lengths = rng.poisson([5, 394, 86, 3, 322, 219, 581], (200, 7)).clip(1)
+        gc = rng.uniform(0.4746, 0.6286, (200, 7))
         counts = rng.poisson(
             total[:, None] * lengths * np.exp(true[0] + true[1] * group[:, None] + true[2] * gc + true[3] * gc**2)
         )

@@ -25,7 +25,8 @@ def _discover(folder: Path, out: Path, annotation: Path | None, **options: Any) 
 
 
 def _stringtie(folder: Path, out: Path, annotation: Path | None) -> Path:
-    guide, bams = ["-G", annotation] if annotation else [], pd.read_csv(folder / "samples.tsv", sep="\t").bam
+    guide = ["-G", annotation] if annotation else []
+    bams = pd.read_csv(folder / "samples.tsv", sep="\t").bam
     for bam in bams:
         timed("stringtie", "--rf", *guide, "-o", out / f"{bam}.gtf", folder / bam)
     timed("stringtie", "--merge", *guide, "-o", out / "merged.gtf", *(out / f"{bam}.gtf" for bam in bams))
@@ -40,7 +41,9 @@ def hidden(sim: Path) -> None:
         "no genome": _discover(sim, sim / "plain", known, genome=None),
     }
     show({name: score.discovery(sim, true, path) for name, path in paths.items()})
-    complete, found, rows = score.intron_chains(sim / "complete.gtf"), score.intron_chains(paths["isopyro"]), {}
+    complete = score.intron_chains(sim / "complete.gtf")
+    found = score.intron_chains(paths["isopyro"])
+    rows = {}
     names = (
         found[found.index.str.startswith("ISOPYRO")].map(dict(zip(complete, complete.index, strict=True)).get).dropna()
     )
@@ -87,12 +90,15 @@ def spikeins() -> None:
 
 def paper(sim: Path) -> None:
     """A SIM with --bias 0: the share of isoforms of at least 30 fragments found within 5% of their abundance."""
-    true, chains, rows = truth(sim), score.intron_chains(sim / "complete.gtf"), {}
+    true = truth(sim)
+    chains = score.intron_chains(sim / "complete.gtf")
+    rows = {}
     counts = score.per_sample(true, "count")
     wanted = chains[counts.mean(axis=1)[chains.index] >= 30]
     for method, power in [("map", 0.5), ("blasso", 0.5), ("blasso", 1.0)]:
         gtf = _discover(sim, sim / "paper", sim / "annotation.gtf", method=method, power=power)
-        isoforms, found = pd.read_csv(gtf.with_name("isoforms.tsv"), sep="\t", index_col=0), score.intron_chains(gtf)
+        isoforms = pd.read_csv(gtf.with_name("isoforms.tsv"), sep="\t", index_col=0)
+        found = score.intron_chains(gtf)
         by_chain = isoforms.fragments[found.index].groupby(found.map(str)).sum()
         ratio = wanted.map(str).map(by_chain).fillna(0) / counts.sum(axis=1)[wanted.index]
         rows[method, power] = {

@@ -33,10 +33,8 @@ def invent(rng: np.random.Generator) -> tuple[str, pd.DataFrame]:
         position, strand = exons[-1, 1] + 800, rng.choice(["+", "-"])
         for number, own in enumerate(isoforms(gene, exons, rng)):
             rows += [(gene, f"TX{gene + 1:02}.{number + 1}", strand, start, end) for start, end in own]
-    table, bases = (
-        pd.DataFrame(rows, columns=["gene", "transcript", "strand", "start", "end"]),
-        rng.choice(list("ACGT"), position),
-    )
+    table = pd.DataFrame(rows, columns=["gene", "transcript", "strand", "start", "end"])
+    bases = rng.choice(list("ACGT"), position)
     for _, own in table.groupby("transcript"):
         for donor, acceptor in zip(own.end[:-1], own.start[1:], strict=True):
             bases[[donor, donor + 1, acceptor - 2, acceptor - 1]] = list(
@@ -60,8 +58,10 @@ def main() -> None:
     write_exons(EXAMPLE / "annotation.gtf", table)
     write_exons(EXAMPLE / "incomplete.gtf", table[~(table.gene.isin(HIDDEN) & table.transcript.str.endswith(".2"))])
 
-    annotation, truth = read_annotation(EXAMPLE / "annotation.gtf"), table.groupby("transcript").gene.first().to_frame()
-    gene, number = truth.gene.to_numpy(), truth.groupby("gene").cumcount().to_numpy()
+    annotation = read_annotation(EXAMPLE / "annotation.gtf")
+    truth = table.groupby("transcript").gene.first().to_frame()
+    gene = truth.gene.to_numpy()
+    number = truth.groupby("gene").cumcount().to_numpy()
     level = np.exp(rng.normal(0, 0.9, GENES)).clip(np.where(np.arange(GENES) <= max(HIDDEN), 0.8, 0))[gene]
     control = level * np.array([0.65, 0.2, 0.15])[number]
     treated = np.where(np.isin(gene, SWITCHED), level * np.array([0.2, 0.65, 0.15])[number], control)
@@ -69,7 +69,8 @@ def main() -> None:
     sheet, results = [], {}
     for condition, means in [("control", control), ("treated", treated)]:
         for replicate in (1, 2, 3):
-            name, bias = f"{condition}{replicate}", no_bias(gamma_lengths(200, 40))
+            name = f"{condition}{replicate}"
+            bias = no_bias(gamma_lengths(200, 40))
             bias.position[1] = np.exp(-np.arange(MAX_DISTANCE) / rng.uniform(2000, 4000))
             molecules = means * np.exp(rng.normal(0, 0.12, GENES)[gene] + rng.normal(0, 0.06, len(gene)))
             proposal = Proposal(3, 3, FRAGMENTS * rng.uniform(0.85, 1.15), 75, 200, "paired", False)

@@ -17,7 +17,8 @@ PILOTS, SIZES = 20, (6, 12, 24)
 def yeast() -> None:
     """From 3 v 3 pilots, against the calls when real replicates are added to each."""
     counts = pd.read_csv(DATA / "counts_yeast48/counts.tsv.gz", sep="\t", index_col=0)
-    sheet, records = pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t").query("flagged_bad == 0"), []
+    sheet = pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t").query("flagged_bad == 0")
+    records = []
     for run in range(PILOTS):
         order = sheet.sample(frac=1, random_state=100 + run).groupby("condition")
         for fold in (1, 2):

@@ -152,7 +152,8 @@ def discover(sim: Path, out: Path) -> None:
 
 def compare(out: Path) -> None:
     """OUT: 40,000 rows of negative binomial counts, beside edgeR's quasi-likelihood pipeline."""
-    rng, paths = np.random.default_rng(0), [out / "counts.tsv", out / "sheet.tsv"]
+    rng = np.random.default_rng(0)
+    paths = [out / "counts.tsv", out / "sheet.tsv"]
     for size in (6, 100):
         sheet = pd.DataFrame({"sample": [f"s{at}" for at in range(size)], "condition": ["a", "b"] * (size // 2)})
         mean = np.exp(
@@ -179,7 +180,8 @@ def compare(out: Path) -> None:
 
 def censored(gtf: Path, out: Path) -> None:
     """GTF OUT: exon counts for 1,000 genes in 200 samples, 120 of them paired. A tenth of the genes change."""
-    rng, rows = np.random.default_rng(0), pd.read_csv(gtf, sep="\t", header=None, quoting=3, dtype={0: str})
+    rng = np.random.default_rng(0)
+    rows = pd.read_csv(gtf, sep="\t", header=None, quoting=3, dtype={0: str})
     rows = rows.assign(gene=pd.factorize(rows[8].str.split(";").str[0])[0], isoform=pd.factorize(rows[8])[0]).query(
         "gene < 1000"
     )
@@ -191,7 +193,8 @@ def censored(gtf: Path, out: Path) -> None:
             "condition": ["normal", "tumour"] * 100,
         }
     )
-    genes, tumour = rows.groupby("isoform").gene.first(), (sheet.condition == "tumour").to_numpy()
+    genes = rows.groupby("isoform").gene.first()
+    tumour = (sheet.condition == "tumour").to_numpy()
     level = rng.gamma(0.4, size=(len(genes), 1)) * np.exp(
         rng.normal(0, 0.4, (len(genes), 200)) + 0.5 * np.outer(genes % 10 == 0, tumour)
     )

@@ -36,7 +36,8 @@ def match_builds(
     annotated: Sequence[str], ends: np.ndarray, others: Sequence[str], lengths: Sequence[int], source: str
 ) -> np.ndarray:
     """As `match_contigs`, but refuse an annotation whose exons' `ends` lie beyond the chromosomes' `lengths`."""
-    found, (contig, end) = match_contigs(annotated, others, source), np.divmod(ends, CONTIG_STRIDE)
+    found = match_contigs(annotated, others, source)
+    contig, end = np.divmod(ends, CONTIG_STRIDE)
     length = np.asarray(lengths)[found[contig]]
     # A gene that crosses the origin of a circular chromosome is written as running past its end.
     if len(beyond := np.flatnonzero((found[contig] >= 0) & (end > length + CIRCULAR_OVERHANG))):

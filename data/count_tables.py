@@ -131,10 +131,13 @@ def _from_quantifications(paths: list[Path], tx2gene: Path | None) -> CountTable
         order = own.rows.index.get_indexer(rows.index)
         if len(own.rows) != len(rows) or (order < 0).any():
             raise InputError(f"{paths[len(columns)]} is truncated, or has other transcripts than {paths[0]}")
-        counts, length, moments = own.counts[order], own.length[order].clip(1), [np.full(len(rows), np.nan)] * 2
+        counts = own.counts[order]
+        length = own.length[order].clip(1)
+        moments = [np.full(len(rows), np.nan)] * 2
         if own.draws is not None and len(own.draws) > 1:
             draws = own.draws[:, order]
-            mean, total = draws.mean(axis=0), np.array([np.bincount(gene, draw / length)[gene] for draw in draws])
+            mean = draws.mean(axis=0)
+            total = np.array([np.bincount(gene, draw / length)[gene] for draw in draws])
             relative = (draws - mean) / (mean + 1e-9)
             moments = [(relative * other).sum(axis=0) / (len(draws) - 1) for other in (relative, total)]
             moments[0] *= mean / (counts + 1e-9)  # draws need not centre on the estimate: carry their overdispersion

@@ -81,7 +81,8 @@ def _files_by_sample(runs: pd.DataFrame | None, paths: Sequence[Path]) -> tuple[
 
 def _from_files(by_sample: list[list[Path]]) -> tuple[Matrix, np.ndarray]:
     first = read_matrix(by_sample[0][0], "exon counts", has_header=False)
-    ids, counts = first.text(0), np.zeros((len(by_sample), len(first.cells[0])), np.float32)
+    ids = first.text(0)
+    counts = np.zeros((len(by_sample), len(first.cells[0])), np.float32)
     for library, paths in enumerate(by_sample):
         for path in paths:
             matrix = read_matrix(path, "exon counts", has_header=False)

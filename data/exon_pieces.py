@@ -33,7 +33,8 @@ def _share_out(loci: Loci, placed: Placements, passed: np.ndarray, counts: np.nd
             high = passed[stop] - max(option["right_shift"] - fragment["end"], 0)
             if loci.transcript[isoform] < 0 or high <= low:
                 continue
-            at, part = last_at_or_before(passed, at, stop, low), fragment["share"] / (high - low)
+            at = last_at_or_before(passed, at, stop, low)
+            part = fragment["share"] / (high - low)
             while passed[at] < high:
                 counts[loci.piece[at]] += part * (min(passed[at + 1], high) - max(passed[at], low))
                 at += 1
@@ -48,7 +49,8 @@ def piece_counts(loci: Loci, placed: Placements) -> np.ndarray:
 
 def annotated_junctions(loci: Loci) -> pd.MultiIndex:
     """Each intron's donor and acceptor on the common axis, once."""
-    position, isoform = boundary_positions(loci), owners(loci.first_piece)
+    position = boundary_positions(loci)
+    isoform = owners(loci.first_piece)
     gap = np.flatnonzero((np.diff(loci.piece) > 1) & (np.diff(isoform) == 0))
     return pd.MultiIndex.from_arrays([position[loci.piece[gap] + 1], position[loci.piece[gap + 1]]]).unique()
 

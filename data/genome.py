@@ -68,15 +68,13 @@ def motif_strands(bases: np.ndarray, donor: np.ndarray, acceptor: np.ndarray) ->
 def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
     """Stream a FASTA once, and keep the bases that some exon covers."""
     start, end = merged(annotation.exon_start, annotation.exon_end)
-    first_base, inner = (
-        offsets(end - start),
-        np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True),
-    )
-    (intron_contig, donor), acceptor = (
-        np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE),
-        annotation.exon_start[inner] % CONTIG_STRIDE,
-    )
-    bases, names, motifs = np.full(first_base[-1], UNKNOWN, np.uint8), [], np.full(len(inner), NO_SEQUENCE)
+    first_base = offsets(end - start)
+    inner = np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True)
+    intron_contig, donor = np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE)
+    acceptor = annotation.exon_start[inner] % CONTIG_STRIDE
+    bases = np.full(first_base[-1], UNKNOWN, np.uint8)
+    names = []
+    motifs = np.full(len(inner), NO_SEQUENCE)
     exact = {name: index for index, name in enumerate(annotation.contigs)}
     loose = {bare_name(name): index for name, index in exact.items()}
     for name, codes in read_fasta(path):
@@ -113,7 +111,8 @@ def isoform_bases(genome: ExonBases, loci: Loci, margin: int) -> tuple[np.ndarra
     isoform = owners(loci.first_piece)
     piece, isoform = loci.piece[spliced[isoform]], isoform[spliced[isoform]]
     contig = (loci.start // CONTIG_STRIDE)[owners(loci.first_boundary)[piece]]
-    start, size = contig * CONTIG_STRIDE + loci.boundary[piece], np.diff(loci.boundary)[piece]
+    start = contig * CONTIG_STRIDE + loci.boundary[piece]
+    size = np.diff(loci.boundary)[piece]
     stretch = np.searchsorted(genome.start, start, "right") - 1
     at = offsets(size)[:-1] + margin * (np.cumsum(spliced)[isoform] - 1) + LEAD
     bases = np.full(first_base[-1], UNKNOWN, np.uint8)
@@ -126,7 +125,8 @@ def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarra
     stretch = (np.searchsorted(genome.start, [start, end], "right") - 1).clip(0)
     within = np.clip([start, end] - genome.start[stretch], 0, np.diff(genome.first_base)[stretch])
     low, high = genome.first_base[stretch] + within
-    bases, first = np.empty((high - low).sum() + 1, np.uint8), offsets(high - low)[:-1]
+    bases = np.empty((high - low).sum() + 1, np.uint8)
+    first = offsets(high - low)[:-1]
     _copy(genome.bases, low, high - low, bases, first)
     bases[-1] = UNKNOWN
     strong, known = (
@@ -138,6 +138,7 @@ def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarra
 def transcript_bases(genome: ExonBases, annotation: Annotation) -> np.ndarray:
     """The plus-strand bases of all the annotation's exons, end to end."""
     start, size = annotation.exon_start, annotation.exon_end - annotation.exon_start
-    stretch, bases = np.searchsorted(genome.start, start, "right") - 1, np.empty(size.sum(), np.uint8)
+    stretch = np.searchsorted(genome.start, start, "right") - 1
+    bases = np.empty(size.sum(), np.uint8)
     _copy(genome.bases, genome.first_base[stretch] + start - genome.start[stretch], size, bases, offsets(size)[:-1])
     return bases

@@ -13,7 +13,8 @@ from data.ragged import offsets, owners
 
 def write_gtf(path: Path, annotation: Annotation, source: np.ndarray) -> None:
     """A transcript row and then exon rows for each transcript. `source` fills the second column."""
-    rows, first = annotation.transcripts, offsets(np.diff(annotation.first_exon) + 1)
+    rows = annotation.transcripts
+    first = offsets(np.diff(annotation.first_exon) + 1)
     owner, is_exon = owners(first), np.ones(first[-1], bool)
     is_exon[first[:-1]] = False
     start, end = rows.start.to_numpy()[owner], rows.end.to_numpy()[owner]

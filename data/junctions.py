@@ -54,7 +54,8 @@ def molecule_strands(rows: Fragments, on_plus: np.ndarray | None) -> np.ndarray:
 
 
 def count_junctions(rows: Fragments, strands: np.ndarray) -> Junctions:
-    spliced, room = np.flatnonzero(rows.left_chain | rows.right_chain), 1 << 16
+    spliced = np.flatnonzero(rows.left_chain | rows.right_chain)
+    room = 1 << 16
     while (used := _tally(rows, strands, spliced, np.zeros(len(rows.links), np.int32), out := np.zeros((room, 6)))) < 0:
         room *= 4
     contig, donor, acceptor, reads, overhang, plus = out[:used].T

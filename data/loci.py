@@ -79,7 +79,8 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     lane = _lanes(start, end, strand) if stranded else np.zeros_like(strand)
     apart = lane.astype(np.int64) << 60
     group = overlap_groups(start + apart, end + apart)
-    low, high = np.full(group.max() + 1, start.max()), np.zeros(group.max() + 1, np.int64)
+    low = np.full(group.max() + 1, start.max())
+    high = np.zeros(group.max() + 1, np.int64)
     np.minimum.at(low, group, start)
     np.maximum.at(high, group, end)
     by_start = np.argsort(low, kind="stable")
@@ -89,18 +90,22 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     sibling, gene_start, gene_end = _unspliced(family, start, end, length)
     source = np.r_[np.arange(len(rows)), sibling]
     transcript = np.r_[rows, np.full(len(sibling), -1)]
-    length, start, end = np.r_[length, gene_end - gene_start], np.r_[start, gene_start], np.r_[end, gene_end]
+    length = np.r_[length, gene_end - gene_start]
+    start = np.r_[start, gene_start]
+    end = np.r_[end, gene_end]
     order = np.lexsort((length, end, start, transcript < 0, locus[source]))
     source, transcript, length, start, end = (x[order] for x in (source, transcript, length, start, end))
     locus, first_isoform = locus[source], offsets(np.bincount(locus[source]))
     _, eldest, inverse = np.unique(family[source], return_index=True, return_inverse=True)
 
     exons = np.where(transcript < 0, 1, np.diff(annotation.first_exon)[transcript])
-    exon, isoform = spans(annotation.first_exon[np.maximum(transcript, 0)], exons), owners(offsets(exons))
+    exon = spans(annotation.first_exon[np.maximum(transcript, 0)], exons)
+    isoform = owners(offsets(exons))
     spliced = transcript[isoform] >= 0
     edges = np.where(spliced, [annotation.exon_start[exon], annotation.exon_end[exon]], [start[isoform], end[isoform]])
     boundary, at = np.unique(locus[isoform] * CONTIG_STRIDE + edges % CONTIG_STRIDE, return_inverse=True)
-    (begins, stops), (boundary_locus, boundary) = at.reshape(2, -1), np.divmod(boundary, CONTIG_STRIDE)
+    begins, stops = at.reshape(2, -1)
+    boundary_locus, boundary = np.divmod(boundary, CONTIG_STRIDE)
     window, first_window = _windows(boundary_locus, isoform[spliced], begins[spliced], stops[spliced])
     piece_bases = np.diff(boundary, append=0) * (np.diff(boundary_locus, append=-1) == 0)
 
@@ -126,7 +131,8 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
 def bases_before(loci: Loci, isoform: np.ndarray, position: np.ndarray) -> np.ndarray:
     """How many bases each `isoform` has to the left of a `position` within the chromosome."""
     start = owners(loci.first_piece) * CONTIG_STRIDE + loci.boundary[loci.piece]
-    passed, wanted = offsets(np.diff(loci.boundary)[loci.piece]), isoform * CONTIG_STRIDE + position
+    passed = offsets(np.diff(loci.boundary)[loci.piece])
+    wanted = isoform * CONTIG_STRIDE + position
     piece = np.maximum(np.searchsorted(start, wanted, "right") - 1, loci.first_piece[isoform])
     return (
         np.clip(passed[piece] + wanted - start[piece], passed[piece], passed[piece + 1])

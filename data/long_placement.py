@@ -34,7 +34,8 @@ def read_lengths(rows: Fragments) -> np.ndarray:
     """The aligned bases of each fragment's left read."""
     bases, chain = rows.left_end - rows.start, rows.left_chain
     while chain.any():
-        bases, chain = bases - (rows.links[chain, ACCEPTOR] - rows.links[chain, DONOR]), rows.links[chain, BEFORE]
+        bases = bases - (rows.links[chain, ACCEPTOR] - rows.links[chain, DONOR])
+        chain = rows.links[chain, BEFORE]
     return bases
 
 
@@ -96,8 +97,11 @@ def _place(
         out.first_fragment[locus] = placed
         edges = loci.boundary[loci.first_boundary[locus] : loci.first_boundary[locus + 1]]
         isoforms = slice(loci.first_isoform[locus], loci.first_isoform[locus + 1])
-        strand, length, transcript = loci.strand[isoforms], loci.length[isoforms], loci.transcript[isoforms]
-        work, odds = np.empty((3, len(length)), np.int64), np.empty(len(length))
+        strand = loci.strand[isoforms]
+        length = loci.length[isoforms]
+        transcript = loci.transcript[isoforms]
+        work = np.empty((3, len(length)), np.int64)
+        odds = np.empty(len(length))
         fill_offsets(loci, locus, before)
         for row in order[first_row[locus] : first_row[locus + 1]]:
             if used + len(odds) > len(fits):
@@ -121,12 +125,10 @@ def _place(
             out.fates[ASSIGNED if spliced else INTRONIC] += rows.unique[row]
             out.window_counts[loci.first_window[locus]] += rows.share[row]
             fragment = out.fragments[placed]
-            fragment["start"], fragment["end"], fragment["share"], fragment["row"] = (
-                start,
-                end,
-                rows.share[row],
-                rows.row[row],
-            )
+            fragment["start"] = start
+            fragment["end"] = end
+            fragment["share"] = rows.share[row]
+            fragment["row"] = rows.row[row]
             fragment["first_option"], fragment["last_option"] = first, used
             fragment["left_known"] = fragment["right_known"] = True
             placed += 1
@@ -142,7 +144,8 @@ def place_long(reads: Regional, loci: Loci, library_strand: int) -> tuple[Placem
     before = np.empty((np.diff(loci.first_boundary).max(), np.diff(loci.first_isoform).max()), np.int32)
     room = 4 * len(order) + before.shape[1]
     while True:
-        out, fits = no_placements(loci, len(order), antisense, room), np.empty(room)
+        out = no_placements(loci, len(order), antisense, room)
+        fits = np.empty(room)
         if (used := _place(loci, rows, order, first_row, library_strand, out, fits, before)) >= 0:
             return out.trimmed(used), fits[:used]
         room *= 4

@@ -118,7 +118,8 @@ def read_matrix(path: Path, role: str, has_header: bool = True) -> Matrix:
         )
     except pa.ArrowInvalid as error:
         raise InputError(f"{name} is truncated or has rows of unequal length: {error}") from error
-    header, cells = [as_written(cell) for cell in header], table.columns
+    header = [as_written(cell) for cell in header]
+    cells = table.columns
     if width > 2 and not header[0] and cells[0].to_pandas().isin(["", *map(str, range(len(table) + 1))]).all():
         header, cells = (header[1:], cells[1:]) if not Matrix(name, header, cells).is_numeric(1) else (header, cells)
     ids = pc.utf8_trim_whitespace(cells[0])

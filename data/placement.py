@@ -175,9 +175,12 @@ def _place(
         if first_row[locus] == first_row[locus + 1]:
             continue
         edges = loci.boundary[loci.first_boundary[locus] : loci.first_boundary[locus + 1]]
-        window, counts = loci.window[loci.first_boundary[locus] :], window_counts[loci.first_window[locus] :]
+        window = loci.window[loci.first_boundary[locus] :]
+        counts = window_counts[loci.first_window[locus] :]
         isoforms = slice(loci.first_isoform[locus], loci.first_isoform[locus + 1])
-        strand, length, transcript = loci.strand[isoforms], loci.length[isoforms], loci.transcript[isoforms]
+        strand = loci.strand[isoforms]
+        length = loci.length[isoforms]
+        transcript = loci.transcript[isoforms]
         pieces, fit = len(edges) - 1, fits[: len(strand)]
         fill_offsets(loci, locus, before)
         for at in range(first_row[locus], first_row[locus + 1]):
@@ -188,8 +191,10 @@ def _place(
             if min(first, right_first) < edges[0] or max(left_last, last) >= edges[pieces]:
                 fates[INCOMPATIBLE] += unique[row]
                 continue
-            a, b = last_at_or_before(edges, 0, pieces, first), last_at_or_before(edges, 0, pieces, left_last)
-            c, d = last_at_or_before(edges, 0, pieces, right_first), last_at_or_before(edges, 0, pieces, last)
+            a = last_at_or_before(edges, 0, pieces, first)
+            b = last_at_or_before(edges, 0, pieces, left_last)
+            c = last_at_or_before(edges, 0, pieces, right_first)
+            d = last_at_or_before(edges, 0, pieces, last)
             left_jump, right_jump = first - start - SLACK, end - 1 - SLACK - last  # introns trimmed away
             key = mix(mix(mix(_SEED, locus), a << 32 | b), c << 32 | d)
             key = mix(mix(key, left_chains[row] << 32 | right_chains[row]), left_jump << 32 ^ right_jump)
@@ -227,7 +232,9 @@ def _place(
             fragment = fragments[placed]
             fragment["start"], fragment["end"], fragment["share"] = start, end, shares[row]
             fragment["first_option"], fragment["last_option"] = paths[slot, 1], paths[slot, 2]
-            fragment["left_known"], fragment["right_known"], fragment["row"] = left_known, right_known, ids[row]
+            fragment["left_known"] = left_known
+            fragment["right_known"] = right_known
+            fragment["row"] = ids[row]
             placed += 1
     first_fragment[len(loci.start)] = placed
     return used
@@ -253,7 +260,8 @@ def group_by_locus(
 
     A fragment belongs to the locus that holds the first of its `positions` that any holds.
     """
-    origin, plus = reads.origin[reads.rows.contig], on_plus(reads.rows, library_strand)
+    origin = reads.origin[reads.rows.contig]
+    plus = on_plus(reads.rows, library_strand)
     locus, in_gene = find_loci(loci, origin + positions[0], plus)
     for position in positions[1:]:
         locus = np.where(in_gene, locus, find_loci(loci, origin + position, plus)[0])
@@ -265,7 +273,8 @@ def group_by_locus(
 
 def no_placements(loci: Loci, fragments: int, antisense: int, options: int) -> Placements:
     """With room for this many."""
-    first_fragment, window_counts = np.empty(len(loci.start) + 1, np.int64), np.zeros(loci.first_window[-1])
+    first_fragment = np.empty(len(loci.start) + 1, np.int64)
+    window_counts = np.zeros(loci.first_window[-1])
     fates = np.array([0, 0, antisense])
     return Placements(first_fragment, np.empty(fragments, PLACED), np.empty(options, OPTION), window_counts, fates)
 
@@ -277,10 +286,13 @@ def place(reads: Regional, loci: Loci, library_strand: int) -> Placements:
     when the loci must be unstranded.
     """
     order, first_row, antisense = group_by_locus(reads, loci, library_strand, [reads.rows.start + SLACK])
-    isoforms, room = np.diff(loci.first_isoform).max(), 2 * len(order) + 1024
-    before, fits = np.empty((np.diff(loci.first_boundary).max(), isoforms), np.int32), np.empty(isoforms, bool)
+    isoforms = np.diff(loci.first_isoform).max()
+    room = 2 * len(order) + 1024
+    before = np.empty((np.diff(loci.first_boundary).max(), isoforms), np.int32)
+    fits = np.empty(isoforms, bool)
     while True:
-        out, paths = no_placements(loci, len(order), antisense, room), np.zeros((1 << 13, 3), np.int64)
+        out = no_placements(loci, len(order), antisense, room)
+        paths = np.zeros((1 << 13, 3), np.int64)
         if (used := _place(loci, reads.rows, order, first_row, library_strand, out, before, fits, paths)) >= 0:
             return out.trimmed(used)
         room *= 4

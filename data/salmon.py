@@ -39,10 +39,8 @@ def read_draws(folder: Path, transcripts: int) -> np.ndarray | None:
     if not (folder / DRAWS).exists():
         return None
     try:
-        draws, content = (
-            json.loads((folder / FACTS).read_text())["num_bootstraps"],
-            gzip.decompress((folder / DRAWS).read_bytes()),
-        )
+        draws = json.loads((folder / FACTS).read_text())["num_bootstraps"]
+        content = gzip.decompress((folder / DRAWS).read_bytes())
         # Salmon wrote bootstraps as 32-bit integers until 0.8.
         return np.frombuffer(content, "<i4" if len(content) == 4 * draws * transcripts else "<f8").reshape(
             draws, transcripts

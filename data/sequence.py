@@ -24,5 +24,6 @@ def store_genome(fasta: Path, contigs: list[str], path: Path) -> Genome:
         for name, codes in read_fasta(fasta):
             names.append(name)
             sizes.append(file.write(codes.data))
-    found, first = match_contigs(contigs, names, str(fasta)), np.cumsum(sizes)
+    found = match_contigs(contigs, names, str(fasta))
+    first = np.cumsum(sizes)
     return Genome(path, np.c_[first[found], first[found + 1]] * (found >= 0)[:, None])

@@ -57,7 +57,9 @@ def read_sheet(source: Path | str | pd.DataFrame) -> pd.DataFrame:
         runs = runs.astype("str").fillna("").set_axis(_column_names(list(map(str, runs.columns))), axis=1)
         name, folder = "the sample sheet", Path()
     else:
-        runs, name, folder = _parse(Path(source)), f"sample sheet {source}", Path(source).parent
+        runs = _parse(Path(source))
+        name = f"sample sheet {source}"
+        folder = Path(source).parent
     if runs.columns.has_duplicates:
         raise InputError(f"{name} has the column {runs.columns[runs.columns.duplicated()][0]} twice")
     if "sample" not in runs or runs.empty:

@@ -88,8 +88,11 @@ def stored_samples(fit: xr.DataTree) -> pd.DataFrame:
 
 def stored_annotation(fit: xr.DataTree) -> Annotation:
     stored, names = fit["annotation"], fit["transcripts"]
-    first, index = np.r_[0, stored.exon_count.cumsum()], stored.transcript_index.values
-    start, end, gene = stored.exon_start.values, stored.exon_end.values, names.gene_index.values[index]
+    first = np.r_[0, stored.exon_count.cumsum()]
+    index = stored.transcript_index.values
+    start = stored.exon_start.values
+    end = stored.exon_end.values
+    gene = names.gene_index.values[index]
     rows = {
         "transcript_id": names.transcript.values[index],
         "gene_id": fit["genes"].gene.values[gene],
@@ -105,11 +108,9 @@ def stored_annotation(fit: xr.DataTree) -> Annotation:
 
 def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
     """Which of a fit's genes are among these, given by name or id, or by a transcript's id."""
-    ids, transcripts, names = (
-        fit["genes"].indexes["gene"],
-        fit["transcripts"].indexes["transcript"],
-        pd.Index(fit["genes"].gene_name.values),
-    )
+    ids = fit["genes"].indexes["gene"]
+    transcripts = fit["transcripts"].indexes["transcript"]
+    names = pd.Index(fit["genes"].gene_name.values)
     if missing := [gene for gene in genes if not (gene in ids or gene in names or gene in transcripts)]:
         raise InputError(f"the fit has no gene called {first_few(missing)}")
     chosen = ids.isin(genes) | names.isin(genes)
@@ -119,7 +120,8 @@ def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
 
 def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
     """The values of these genes and their transcripts, to look at. Analyses and plots take the whole fit."""
-    chosen, transcripts = find_genes(fit, genes), fit["transcripts"]
+    chosen = find_genes(fit, genes)
+    transcripts = fit["transcripts"]
     wanted = {
         "gene": fit["genes"].gene.values[chosen],
         "transcript": transcripts.transcript.values[chosen[transcripts.gene_index.values]],

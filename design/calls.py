@@ -65,13 +65,12 @@ def simulate_levels(
     truth: Truth, new: pd.DataFrame, analysis: Analysis, stretch: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Log molecules (row, new sample)."""
-    genes, shared = len(truth.gene_variance), analysis.pairing or 0.0
+    genes = len(truth.gene_variance)
+    shared = analysis.pairing or 0.0
 
     def noise(variance: np.ndarray) -> np.ndarray:
-        own, by_pair = (
-            rng.standard_normal((len(variance), len(new))),
-            rng.standard_normal((len(variance), new.pair.max() + 1)),
-        )
+        own = rng.standard_normal((len(variance), len(new)))
+        by_pair = rng.standard_normal((len(variance), new.pair.max() + 1))
         return np.sqrt(stretch * variance)[:, None] * ((1 - shared) ** 0.5 * own + shared**0.5 * by_pair[:, new.pair])
 
     by_gene = (
@@ -79,7 +78,8 @@ def simulate_levels(
         + rng.normal(0, BATCH_SD * (analysis.batches > 1), (genes, analysis.batches))[:, new.batch]
     )
     # An isoform's own noise moves shares, and leaves its gene's total alone.
-    level, total = truth.level[new.treated].T, summing(truth.gene.clip(0), genes)
+    level = truth.level[new.treated].T
+    total = summing(truth.gene.clip(0), genes)
     moved = level + noise(truth.own_variance)
     drift = np.log((total @ np.exp(moved) + 1e-300) / (total @ np.exp(level) + 1e-300))
     return moved + (by_gene - drift)[truth.gene]
@@ -106,9 +106,11 @@ def _simulate(
         * proposal.depths(len(new), rng)
         / pilot.depth
     )
-    by_name, total = beliefs.tables.by_name if beliefs.tables else {}, summing(truth.gene, truth.gene.max() + 1)
+    by_name = beliefs.tables.by_name if beliefs.tables else {}
+    total = summing(truth.gene, truth.gene.max() + 1)
     own = by_name["transcripts"].measured.overdispersion[truth.rows] if "transcripts" in by_name else 1.0  # type: ignore[union-attr]
-    counts, moments = rng.poisson(np.minimum(mean / own, 1e15)) * own, [None, None]
+    counts = rng.poisson(np.minimum(mean / own, 1e15)) * own
+    moments = [None, None]
     if old.variance is not None:
         # Isoforms take fragments from each other, but their gene has its own number.
         fragments = rng.poisson(total @ mean)[truth.gene]
@@ -138,7 +140,8 @@ def _calls(
     counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Beliefs, analysis: Analysis
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each table, which rows are tested and which are called."""
-    tables, threshold = make_tables(counts, matrix), np.log(analysis.fold)
+    tables = make_tables(counts, matrix)
+    threshold = np.log(analysis.fold)
     if analysis.model == "default":
         priors = {name: belief.variance_prior for name, belief in beliefs.by_name.items()}
         priors = {"genes": typical_variance_prior(pilot.typical_sd)} if pilot.typical_sd else priors
@@ -161,12 +164,15 @@ def forecast_calls(
     pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draw: int
 ) -> pd.DataFrame:
     """One truth, tried under every proposal. A row per proposal and table, scaled up to all the genes."""
-    rng, rows, records = np.random.default_rng([seed, 2, draw]), pilot.counts.counts.any(axis=1), []
+    rng = np.random.default_rng([seed, 2, draw])
+    rows = pilot.counts.counts.any(axis=1)
+    records = []
     seen = np.unique(
         np.flatnonzero(rows) if beliefs.tables is None or beliefs.tables.gene is None else beliefs.tables.gene[rows]
     )
     genes = np.sort(rng.permutation(seen)[: int(len(seen) * min(MOST_ROWS / rows.sum(), 1))])
-    truth, scale = draw_truth(pilot, beliefs, genes, rng), len(seen) / len(genes)
+    truth = draw_truth(pilot, beliefs, genes, rng)
+    scale = len(seen) / len(genes)
     for index, proposal in enumerate(proposals):
         rng = np.random.default_rng([seed, 3, draw, proposal.controls, proposal.treated])
         new = _new_samples(pilot, proposal, analysis, rng)

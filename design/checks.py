@@ -21,12 +21,12 @@ def _standardised(values: np.ndarray, design: np.ndarray) -> np.ndarray:
 def _within_range(pilot: Pilot, beliefs: Beliefs, name: str, rng: np.random.Generator) -> float:
     """The share of the pilot's gene counts that lie within the range of predictive draws."""
     assert beliefs.tables is not None
-    table, new = (
-        beliefs.tables.by_name[name],
-        pd.DataFrame({"treated": (pilot.sides > 0).astype(int), "pair": 0, "batch": 0}),
-    )
-    genes, draws = np.flatnonzero(table.tested)[:: 1 + table.tested.sum() // 1000], []
-    measured, plain = table.measured.rows(genes), Analysis("default", 1.0, None, True, 0.0, None, 1)
+    table = beliefs.tables.by_name[name]
+    new = pd.DataFrame({"treated": (pilot.sides > 0).astype(int), "pair": 0, "batch": 0})
+    genes = np.flatnonzero(table.tested)[:: 1 + table.tested.sum() // 1000]
+    draws = []
+    measured = table.measured.rows(genes)
+    plain = Analysis("default", 1.0, None, True, 0.0, None, 1)
     for _ in range(PREDICTIVE_DRAWS):
         truth = draw_truth(pilot, beliefs._replace(stated=None if pilot.design else beliefs.stated), genes, rng)
         molecules = np.array(
@@ -43,12 +43,13 @@ def _within_range(pilot: Pilot, beliefs: Beliefs, name: str, rng: np.random.Gene
 def check_pilot(pilot: Pilot, beliefs: Beliefs, seed: int) -> dict[str, pd.DataFrame]:
     """Each statistic beside what the model expects; the quantiles of the residuals; and the samples' components."""
     assert beliefs.tables is not None
-    rng, name, rows = np.random.default_rng([seed, 4]), beliefs.tables.coarsest, beliefs.tables.coarsest_rows
-    seen, normal = (
-        _standardised(rows.values, pilot.matrix),
-        _standardised(rng.standard_normal(rows.values.shape), pilot.matrix),
-    )
-    means, skews = rows.values.mean(axis=1), [(values**3).mean(axis=1) for values in (seen, normal)]
+    rng = np.random.default_rng([seed, 4])
+    name = beliefs.tables.coarsest
+    rows = beliefs.tables.coarsest_rows
+    seen = _standardised(rows.values, pilot.matrix)
+    normal = _standardised(rng.standard_normal(rows.values.shape), pilot.matrix)
+    means = rows.values.mean(axis=1)
+    skews = [(values**3).mean(axis=1) for values in (seen, normal)]
     checks = {
         "residual kurtosis": [(values**4).mean() for values in (seen, normal)],
         "mean skewness of rows": [skew.mean() for skew in skews],

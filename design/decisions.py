@@ -30,7 +30,8 @@ def winning_ranges(cost: np.ndarray, gain: np.ndarray) -> tuple[np.ndarray, np.n
     more, dearer = gain[:, None] - gain, cost[:, None] - cost
     with np.errstate(divide="ignore", invalid="ignore"):
         even = dearer / more
-    low, high = np.where(more > 0, even, 0).max(axis=1, initial=0), np.where(more < 0, even, np.inf).min(axis=1)
+    low = np.where(more > 0, even, 0).max(axis=1, initial=0)
+    high = np.where(more < 0, even, np.inf).min(axis=1)
     wins = (low < high) & ~((more == 0) & (dearer > 0)).any(axis=1)
     return np.where(wins, low, np.nan), np.where(wins, high, np.nan)
 

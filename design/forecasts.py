@@ -34,7 +34,8 @@ THIRDS = ["low", "middle", "high"]
 
 def _summarise_calls(draws: pd.DataFrame) -> pd.Series:
     """The spread that comes only from simulating a sample of the genes is taken out of the intervals."""
-    calls, real = draws.calls, np.sqrt(np.clip(1 - draws.sampling.mean() / (draws.calls.var() + 1e-9), 0.1, 1))
+    calls = draws.calls
+    real = np.sqrt(np.clip(1 - draws.sampling.mean() / (draws.calls.var() + 1e-9), 0.1, 1))
     bounds = [(own.mean() + real * (own.quantile([0.05, 0.95]) - own.mean())).tolist() for own in (calls, draws.power)]
     values = (
         calls.mean(),
@@ -89,7 +90,8 @@ def _shares(
     """Proposals that differ only beyond what is simulated share a forecast."""
     assert pilot.isoforms is not None
     simulated = [own._replace(controls=min(own.controls + own.treated, MOST_LIBRARIES), treated=0) for own in proposals]
-    distinct, shared = list(dict.fromkeys(simulated)), map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
+    distinct = list(dict.fromkeys(simulated))
+    shared = map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
     found: dict[Proposal, Any] = dict(
         zip(distinct, workers.map("Simulating isoform shares", forecast_shares, *shared, distinct), strict=True)
     )
@@ -127,7 +129,8 @@ def make_plan(
         [_describe(proposal, pilot, analysis, goals, resequence) for proposal in proposals]
     ).rename_axis("design")
     require_affordable(designs.cost[designs.new_libraries > 0].tolist() or [0], goals.budget)
-    tables, main = _shares(pilot, proposals, draws, seed, workers) if pilot.isoforms else {}, "genes"
+    tables = _shares(pilot, proposals, draws, seed, workers) if pilot.isoforms else {}
+    main = "genes"
     if not compares and not tables:
         raise InputError("a plan for one sample needs isoforms: give --fit or --annotation, or else --replicates")
     designs = designs.join(tables.pop("overall", pd.DataFrame(columns=SHARES, dtype=float)))
@@ -145,8 +148,10 @@ def make_plan(
         ] * int(stops)
         shared = map(Shared, (pilot, beliefs, analysis, tried, seed))
         found = pd.concat(workers.map("Simulating calls", forecast_calls, *shared, range(draws)))
-        by_table, main = found.groupby(["design", "table"]).apply(_summarise_calls), found.table.iloc[0]
-        calls, tables["calls_by_table"] = by_table.xs(main, level="table"), by_table.loc[: len(proposals) - 1]
+        by_table = found.groupby(["design", "table"]).apply(_summarise_calls)
+        main = found.table.iloc[0]
+        calls = by_table.xs(main, level="table")
+        tables["calls_by_table"] = by_table.loc[: len(proposals) - 1]
         if stops:
             stop = pd.DataFrame([_describe(tried[-1], pilot, analysis, goals, False)], [len(proposals)])
         tables |= check_pilot(pilot, beliefs, seed) if beliefs.tables else {}

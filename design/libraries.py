@@ -26,14 +26,16 @@ FLANK = 1000  # bases of chromosome beyond its last exon
 def _truth(pilot: Pilot, stated: Effects | None, rng: np.random.Generator) -> Truth:
     """By row of the annotation. Where the pilot counts genes alone, their isoforms keep their shares."""
     assert pilot.isoforms is not None
-    rows, beliefs = pilot.isoforms.annotation.transcripts, form_beliefs(pilot, stated, gaga=False)
+    rows = pilot.isoforms.annotation.transcripts
+    beliefs = form_beliefs(pilot, stated, gaga=False)
     gene, ids = pd.factorize(rows.gene_id)
     owner = (
         beliefs.tables.gene if beliefs.tables and beliefs.tables.gene is not None else np.arange(len(pilot.counts.rows))
     )
     truth = draw_truth(pilot, beliefs, np.unique(owner), rng)
     index = ids.rename("gene_id") if pilot.typical_sd else pilot.counts.rows.index
-    at, molecules = index.get_indexer(rows[index.name]), pilot.isoforms.molecules[0].mean(axis=0)
+    at = index.get_indexer(rows[index.name])
+    molecules = pilot.isoforms.molecules[0].mean(axis=0)
     if index.name == "transcript_id":
         level = truth.level[:, at] - (np.log(pilot.isoforms.length) if pilot.counts.length is None else 0)
         return Truth(at, truth.gene[at], np.where(at >= 0, level, -np.inf), truth.gene_variance, truth.own_variance[at])
@@ -57,7 +59,8 @@ def write_library(
     seed: list[int],
 ) -> np.ndarray:
     """Return each transcript's fragments."""
-    rng, size = np.random.default_rng(seed), annotation.transcripts.length.to_numpy()
+    rng = np.random.default_rng(seed)
+    size = annotation.transcripts.length.to_numpy()
     row, before, length = draw_fragments(
         size, molecules, bias, proposal, max(round(proposal.depths(1, rng)[0]), 1), rng
     )
@@ -88,12 +91,11 @@ def write_study(
         raise InputError("--fit or --annotation is needed")
     if proposal.fragments > MOST_FRAGMENTS:
         raise InputError(f"--fragments is over the limit of {MOST_FRAGMENTS:g} for a simulated library")
-    rng, annotation, sizes = (
-        np.random.default_rng([seed, 5]),
-        pilot.isoforms.annotation,
-        [proposal.controls, proposal.treated],
-    )
-    truth, new = _truth(pilot, stated, rng), pd.DataFrame({"treated": np.repeat([0, 1], sizes), "pair": 0, "batch": 0})
+    rng = np.random.default_rng([seed, 5])
+    annotation = pilot.isoforms.annotation
+    sizes = [proposal.controls, proposal.treated]
+    truth = _truth(pilot, stated, rng)
+    new = pd.DataFrame({"treated": np.repeat([0, 1], sizes), "pair": 0, "batch": 0})
     molecules = np.exp(simulate_levels(truth, new, Analysis("default", 1.0, None, True, 0.0, None, 1), 1.0, rng)).T
     condition = np.repeat(["control", "treated"], sizes)
     names = [

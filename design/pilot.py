@@ -67,20 +67,16 @@ def _fitted_bias(libraries: Any) -> Bias:
 
 
 def _fitted_isoforms(fit: Any, samples: pd.Index, most: int = 10) -> Isoforms:
-    annotation, transcript, gene = (
-        stored_annotation(fit),
-        fit["annotation"].transcript_index.values,
-        fit["transcripts"].gene_index.values,
-    )
+    annotation = stored_annotation(fit)
+    transcript = fit["annotation"].transcript_index.values
+    gene = fit["transcripts"].gene_index.values
     own = {"library": samples[:12].to_numpy()}
     molecules = fit["pooled"].tpm.sel(own).values[None]
     if "posterior" in fit and fit["posterior"].sizes["transcript"] == len(gene):
         posterior = fit["posterior"].dataset.isel(chain=0, draw=slice(most)).sel(own)
         molecules = np.nan_to_num(posterior.share.values) * posterior.gene_tpm.values[..., gene]
-    spread, length = (
-        np.nan_to_num(fit["genes"].spread.values, nan=0.15)[gene],
-        fit["unpooled"].length.sel(own).values.mean(axis=0),
-    )
+    spread = np.nan_to_num(fit["genes"].spread.values, nan=0.15)[gene]
+    length = fit["unpooled"].length.sel(own).values.mean(axis=0)
     return Isoforms(
         annotation,
         molecules[..., transcript] / np.bincount(transcript)[transcript],
@@ -93,25 +89,19 @@ def _guessed_isoforms(
     annotation: Annotation, counts: CountTable | None, spread: float, rng: np.random.Generator
 ) -> Isoforms:
     """Shares come from the prior, and from the counts if they are of transcripts."""
-    rows, length = (
-        annotation.transcripts,
-        np.maximum(annotation.transcripts.length.to_numpy() - TYPICAL_FRAGMENT[0], 30),
-    )
+    rows = annotation.transcripts
+    length = np.maximum(annotation.transcripts.length.to_numpy() - TYPICAL_FRAGMENT[0], 30)
     gene = pd.factorize(rows.gene_id)[0]
     level = np.exp(rng.normal(0, LEVEL_SD, gene.max() + 1)) * (rng.random(gene.max() + 1) < EXPRESSED)
     shape = np.full(len(rows), DEFAULT_CONCENTRATION)
     if counts is not None:
-        mean, by_transcript = (
-            pd.Series(counts.counts.mean(axis=1), counts.rows.index),
-            counts.rows.index.name == "transcript_id",
-        )
+        mean = pd.Series(counts.counts.mean(axis=1), counts.rows.index)
+        by_transcript = counts.rows.index.name == "transcript_id"
         own = mean.reindex(rows.transcript_id if by_transcript else rows.gene_id).fillna(0).to_numpy()
         if not own.any():
             raise InputError("the annotation has none of the count table's ids")
-        level, shape = (
-            np.bincount(gene, own / length / (1 if by_transcript else np.bincount(gene)[gene])),
-            shape + own * by_transcript,
-        )
+        level = np.bincount(gene, own / length / (1 if by_transcript else np.bincount(gene)[gene]))
+        shape = shape + own * by_transcript
     molecules = rng.gamma(shape) / (length if counts is not None else 1) + 1e-12
     molecules *= (level / np.bincount(gene, molecules))[gene]
     return Isoforms(annotation, molecules[None, None].astype(np.float32), np.full(len(rows), spread), length)
@@ -154,18 +144,22 @@ def read_pilot(
     seed: int,
 ) -> Pilot:
     """The arguments are those of `design.plan.plan`. Samples of neither contrasted level are left out."""
-    rng, transcripts = np.random.default_rng([seed, 0]), read_annotation(annotation) if annotation else None
+    rng = np.random.default_rng([seed, 0])
+    transcripts = read_annotation(annotation) if annotation else None
     if fit is None and counts is None and samples is None:
         return _typical(transcripts, typical, rng)
     table, sheet, fit = read_inputs(fit, counts, samples, tx2gene, exclude)
-    design, alike = None, sheet.get("condition", pd.Series(0, sheet.index))
+    design = None
+    alike = sheet.get("condition", pd.Series(0, sheet.index))
     replicated = bool(alike.duplicated().any())
     if formula != "~ condition" or contrast or (alike.nunique() > 1 and replicated):
-        design, replicated = make_design(sheet, formula, contrast), True
+        design = make_design(sheet, formula, contrast)
+        replicated = True
         if design.levels is None:
             raise InputError(f"a plan compares two groups, but {design.column} is a number")
         if not design.sides.all():
-            table, sheet = table.take(columns=np.flatnonzero(design.sides)), sheet[design.sides != 0]
+            table = table.take(columns=np.flatnonzero(design.sides))
+            sheet = sheet[design.sides != 0]
             design = make_design(sheet, formula, [design.column, *design.levels])
     if fit is None:
         isoforms = _guessed_isoforms(transcripts, table, 0.15, rng) if transcripts else None

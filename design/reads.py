@@ -18,16 +18,16 @@ def draw_fragments(
         row = rng.choice(len(size), count, p=molecules / molecules.sum())
         length = np.minimum(size[row], proposal.read_length)
         return row, rng.integers(size[row] - length + 1), length
-    lengths, parts = fragment_lengths(bias, proposal.fragment_length, LENGTHS), []
-    cumulative, ceiling = (
-        np.cumsum(molecules * size * (size >= lengths.min()), dtype=float),
-        np.prod(bias.position.max(axis=1)),
-    )
+    lengths = fragment_lengths(bias, proposal.fragment_length, LENGTHS)
+    parts = []
+    cumulative = np.cumsum(molecules * size * (size >= lengths.min()), dtype=float)
+    ceiling = np.prod(bias.position.max(axis=1))
     if not cumulative[-1]:
         raise InputError("no expressed transcript is as long as a fragment: lower --fragment-length")
     while count > 0:
         row = np.searchsorted(cumulative, np.sort(rng.random(min(4 * count + 100, 1 << 21))) * cumulative[-1], "right")
-        before, length = rng.integers(size[row]), rng.choice(lengths, len(row))
+        before = rng.integers(size[row])
+        length = rng.choice(lengths, len(row))
         after = size[row] - before - length
         rate = bias.position[0, before.clip(max=MAX_DISTANCE - 1)] * bias.position[1, after.clip(0, MAX_DISTANCE - 1)]
         kept = rng.permutation(np.flatnonzero((after >= 0) & (rng.random(len(row)) * ceiling < rate)))[:count]

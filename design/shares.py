@@ -73,9 +73,11 @@ def _simulate(
     loci: Loci, first_class: np.ndarray, weights: np.ndarray, abundance: np.ndarray, rng: np.random.Generator
 ) -> Counts:
     """One library, with no bias left over."""
-    (row, isoform), locus = cells(loci, first_class), owners(first_class)
+    row, isoform = cells(loci, first_class)
+    locus = owners(first_class)
     counts = rng.poisson(np.bincount(row, weights * abundance[isoform])).astype(np.float32)
-    lengths, seen = np.bincount(isoform, weights, len(abundance)).astype(np.float32), counts > 0
+    lengths = np.bincount(isoform, weights, len(abundance)).astype(np.float32)
+    seen = counts > 0
     first_seen = offsets(np.bincount(locus[seen], minlength=len(loci.start)))
     classes = Classes(
         first_seen, counts[seen], (weights / np.bincount(row, weights)[row])[seen[row]].astype(np.float32)
@@ -87,10 +89,8 @@ def _simulate(
 
 def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
     """Abundances (library, isoform), under priors learned from these very counts, as `fit` would."""
-    chunks, priors = (
-        list(make_chunks(loci, counts, np.ones(len(loci.start), bool), False, False)),
-        default_priors(len(counts)),
-    )
+    chunks = list(make_chunks(loci, counts, np.ones(len(loci.start), bool), False, False))
+    priors = default_priors(len(counts))
     abundance = np.zeros((len(counts), len(loci.length) + 1))
     if chunks:
         priors = learn_priors(
@@ -106,9 +106,12 @@ def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
 
 def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal) -> Outcomes | None:
     """For a sample of the expressed genes that have several isoforms, each with a truth of its own."""
-    rng, annotation = np.random.default_rng([seed, 1]), isoforms.annotation
-    gene, mean = pd.factorize(annotation.transcripts.gene_id)[0], isoforms.molecules[0].mean(axis=0)
-    size, libraries = np.bincount(gene), min(proposal.controls + proposal.treated, MOST_LIBRARIES)
+    rng = np.random.default_rng([seed, 1])
+    annotation = isoforms.annotation
+    gene = pd.factorize(annotation.transcripts.gene_id)[0]
+    mean = isoforms.molecules[0].mean(axis=0)
+    size = np.bincount(gene)
+    libraries = min(proposal.controls + proposal.treated, MOST_LIBRARIES)
     if not len(eligible := np.flatnonzero((size > 1) & (size <= MOST_ISOFORMS) & (np.bincount(gene, mean) > 0))):
         return None
     wanted = max(CELLS_PER_DRAW * draws // libraries, 10 * draws)
@@ -121,8 +124,10 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         proposal.read_length,
         proposal.layout != "single",
     )
-    classes, spliced = path_classes(loci, reads), loci.transcript >= 0
-    rows, (genes, own) = loci.transcript[spliced], np.unique(gene[loci.transcript[spliced]], return_inverse=True)
+    classes = path_classes(loci, reads)
+    spliced = loci.transcript >= 0
+    rows = loci.transcript[spliced]
+    genes, own = np.unique(gene[loci.transcript[spliced]], return_inverse=True)
     lengths = np.bincount(reads.isoform, reads.rate, len(spliced))[spliced]
     # The fragments of the whole library, for each of the pilot's molecules.
     yields = mean @ isoforms.length * (mean[rows] @ lengths) / (mean[rows] @ isoforms.length[rows])
@@ -133,10 +138,8 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
     parts = []
     for _ in range(min(-(-wanted // len(genes)), draws)):
         versions, pilots = isoforms.molecules.shape[:2]
-        version, library = (
-            rng.integers(versions, size=len(genes))[own],
-            np.linspace(0, pilots, libraries, endpoint=False, dtype=int),
-        )
+        version = rng.integers(versions, size=len(genes))[own]
+        library = np.linspace(0, pilots, libraries, endpoint=False, dtype=int)
         again = np.diff(library, prepend=-1)[:, None] == 0  # a pilot's library stands for several new ones
         truth = isoforms.molecules[version, library[:, None], rows] * np.exp(
             again * rng.normal(0, isoforms.spread[rows] * 2**0.5, (libraries, len(rows)))
@@ -145,7 +148,8 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         abundance[:, spliced] = truth = truth * proposal.depths(libraries, rng)[:, None] / yields + 1e-30
         found = _estimate(loci, [_simulate(loci, *classes, each, rng) for each in abundance])[:, spliced] + 1e-30
         true, found = (values / by_gene(values)[:, own] for values in (truth, found))
-        fragments, wrong = by_gene(truth * lengths), by_gene(np.abs(found - true))
+        fragments = by_gene(truth * lengths)
+        wrong = by_gene(np.abs(found - true))
         dominant = [pd.DataFrame(values.T).groupby(own).idxmax().to_numpy().T for values in (true, found)]
         long = loci.length[spliced] >= LEAST_LENGTH
         true, found = (values * long / (by_gene(values * long)[:, own] + 1e-300) for values in (true, found))

@@ -98,16 +98,15 @@ def _draw_table(
     sample = jax.tree.map(
         itemgetter(rng.integers(len(belief.rows.level), size=min(len(belief.rows.level), SAMPLED_ROWS))), belief.rows
     )
-    kinds, weights = (
-        np.r_[NO_EFFECT, KINDS],
-        learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False),
-    )
+    kinds = np.r_[NO_EFFECT, KINDS]
+    weights = learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False)
     if not has_effects:
         kinds, weights = ANY_EFFECT + 0 * kinds, np.ones(len(kinds))
     degrees, lowest = np.exp(belief.variance_prior[:2])
     kind = rng.choice(len(kinds), len(rows), p=weights / weights.sum())
     effect = rng.normal(kinds[kind, 0], kinds[kind, 1], len(rows))
-    variance, tested = lowest * degrees / rng.chisquare(degrees, len(rows)), belief.tested[rows]
+    variance = lowest * degrees / rng.chisquare(degrees, len(rows))
+    tested = belief.tested[rows]
     if len(at := (belief.tested.cumsum() - 1)[rows[tested]]):
         own = seeds(int(rng.integers(1 << 62)), 0, at)
         effect[tested], variance[tested] = draw_rows(
@@ -129,13 +128,17 @@ def _shares_by_group(share: np.ndarray, effect: np.ndarray, gene: np.ndarray, tr
 
 def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random.Generator) -> Truth:
     """For these `genes`, which are ascending."""
-    tables, treated = beliefs.tables, float(np.mean(pilot.sides > 0)) if len(pilot.samples) else 0.0
+    tables = beliefs.tables
+    treated = float(np.mean(pilot.sides > 0)) if len(pilot.samples) else 0.0
     owner = np.arange(len(pilot.counts.counts)) if tables is None or tables.gene is None else tables.gene
     rows = np.flatnonzero(np.isin(owner, genes))
-    gene, own_variance, has_effects = np.searchsorted(genes, owner[rows]), np.zeros(len(rows)), beliefs.stated is None
+    gene = np.searchsorted(genes, owner[rows])
+    own_variance = np.zeros(len(rows))
+    has_effects = beliefs.stated is None
     if tables is None:
         assert pilot.typical_sd
-        level, effect = np.log(pilot.counts.counts[rows, 0] + 1e-30), np.zeros(len(genes))
+        level = np.log(pilot.counts.counts[rows, 0] + 1e-30)
+        effect = np.zeros(len(genes))
         variance = pilot.typical_sd**2 * TYPICAL_DEGREES / rng.chisquare(TYPICAL_DEGREES, len(genes))
     else:
         name = tables.coarsest
@@ -149,17 +152,18 @@ def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random
             -variance / 2, spread
         )
     if beliefs.stated:
-        effect, treated = (
+        effect = (
             np.log(beliefs.stated.fold)
             * rng.choice([-1, 1], len(genes))
-            * (rng.random(len(genes)) < beliefs.stated.share),
-            0.0,
+            * (rng.random(len(genes)) < beliefs.stated.share)
         )
+        treated = 0.0
     levels = (level + effect * np.array([[-treated], [1 - treated]]))[:, gene]
     if tables is not None and tables.gene is not None:
         measured = tables.by_name["transcripts"].measured.rows(rows)
         molecules = (measured.fragments * np.exp(-measured.log_length)).mean(axis=1) + 1e-20  # type: ignore[union-attr]
-        share, switch = molecules / np.bincount(gene, molecules)[gene], np.zeros(len(rows))
+        share = molecules / np.bincount(gene, molecules)[gene]
+        switch = np.zeros(len(rows))
         if "usage" in beliefs.by_name:
             switch, own_variance = _draw_table(beliefs.by_name["usage"], rows, stretch, luck, has_effects, rng)
             switch *= beliefs.by_name["usage"].tested[rows]

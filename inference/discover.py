@@ -52,7 +52,9 @@ def discover(
     """
     facts = provenance("discover", locals())
     if example:
-        samples, annotation, genome = EXAMPLE / "samples.tsv", EXAMPLE / "incomplete.gtf", EXAMPLE / "genome.fa.gz"
+        samples = EXAMPLE / "samples.tsv"
+        annotation = EXAMPLE / "incomplete.gtf"
+        genome = EXAMPLE / "genome.fa.gz"
     if samples is None:
         raise InputError("--samples is needed; or try --example")
     if method not in METHODS or not 0 < power <= 1 or not 0 <= min_confidence <= 1:
@@ -85,7 +87,8 @@ def discover(
 
         from inference.discovery import catalogue, chains, pipeline
 
-        libraries, filters = dict(reading), catalogue.Filters(min_confidence, least_tpm)
+        libraries = dict(reading)
+        filters = catalogue.Filters(min_confidence, least_tpm)
         found = pipeline.discover_isoforms(
             known, libraries, genome, (method == "blasso", power, chosen), filters, scratch, workers
         )

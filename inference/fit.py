@@ -48,12 +48,16 @@ def fit(
     if example:
         if samples is not None or annotation:
             raise InputError("--example brings its own --samples and --annotation")
-        samples, annotation, genome = EXAMPLE / "samples.tsv", EXAMPLE / "annotation.gtf", EXAMPLE / "genome.fa.gz"
+        samples = EXAMPLE / "samples.tsv"
+        annotation = EXAMPLE / "annotation.gtf"
+        genome = EXAMPLE / "genome.fa.gz"
     if annotation is None or (samples is None and not exon_counts):
         raise InputError("--samples and --annotation are needed; or try --example")
     if method not in ("map", "nuts"):
         raise InputError(f"--method must be map or nuts, not {method}")
-    genome, out, lengths = as_path(genome), as_path(out), _fragment_length(as_list(fragment_length))
+    genome = as_path(genome)
+    out = as_path(out)
+    lengths = _fragment_length(as_list(fragment_length))
 
     from data.annotation import read_annotation
     from data.exon_counts import read_exon_counts
@@ -78,7 +82,8 @@ def fit(
             runs, reading = counts.runs, None
         else:
             reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
-        sheet, transcripts = covariates(runs), read_annotation(Path(annotation))
+        sheet = covariates(runs)
+        transcripts = read_annotation(Path(annotation))
         chosen = settings.chosen_rows(transcripts, as_list(genes)) if genes else None
         numbers = settings.count_draws(draws, len(sheet), method == "nuts", chosen is not None)
         choices = settings.Settings(method == "nuts", *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)

@@ -27,18 +27,21 @@ def fit_pgseq(counts: np.ndarray, exon_length: np.ndarray, isoform_map: np.ndarr
     `counts` is (piece, library), `exon_length` (piece,) in bases, `isoform_map` (piece, isoform) of 0 and 1,
     and `depth` (library,) relative to any one of them.
     """
-    counts, exposure = np.asarray(counts, float).T, np.multiply.outer(depth, isoform_map * exon_length[:, None] / 1000)
+    counts = np.asarray(counts, float).T
+    exposure = np.multiply.outer(depth, isoform_map * exon_length[:, None] / 1000)
     # In these units the log likelihood bends about equally in every root.
     unit = exposure.sum(axis=1)
     padding = [(0, 0), (0, -len(exon_length) % 16), (0, -isoform_map.shape[1] % 8)]
-    scaled, padded = np.pad(exposure / unit[:, None], padding), np.pad(counts, padding[:2])
+    scaled = np.pad(exposure / unit[:, None], padding)
+    padded = np.pad(counts, padding[:2])
     unused = [np.zeros(0)] * 5
     locus = Locus(padded, scaled, padded.sum(axis=0)[None], scaled, np.ones(padded.shape[1]), *unused)
     start = np.sqrt(counts.sum(axis=1, keepdims=True) / isoform_map.shape[1] + 1) * scaled.any(axis=1)
     stacked = Locus(*(None if field is None else np.stack([field] * len(START_VARIANCES)) for field in locus))
     mode, (abundance, shape) = _fit(np.stack([start] * len(START_VARIANCES)), np.sqrt(START_VARIANCES), stacked)
 
-    best, totals = np.nanargmax(mode.log_density), counts.sum(axis=0)
+    best = np.nanargmax(mode.log_density)
+    totals = counts.sum(axis=0)
     constant = (xlogy(counts, counts) - gammaln(counts + 1)).sum() - (xlogy(totals, totals) - gammaln(totals + 1)).sum()
     return xr.Dataset(
         {

@@ -65,7 +65,8 @@ def no_bias(length: np.ndarray, sense: float = 0.5, five_prime_share: float = 0.
 
 def gamma_lengths(mean: float, sd: float) -> np.ndarray:
     """The Gamma density with this mean and sd, at the lengths 0 to MAX_FRAGMENT."""
-    shape, scaled = (mean / sd) ** 2, np.arange(1, MAX_FRAGMENT + 1) * mean / sd**2
+    shape = (mean / sd) ** 2
+    scaled = np.arange(1, MAX_FRAGMENT + 1) * mean / sd**2
     return np.r_[0, np.exp((shape - 1) * np.log(scaled) - scaled - gammaln(shape)) * mean / sd**2]
 
 
@@ -83,6 +84,7 @@ def _encode(bases: np.ndarray, hexamer: np.ndarray, strong: np.ndarray) -> None:
 
 def encode_sequences(first_base: np.ndarray, bases: np.ndarray) -> Sequences:
     """From bases 0 to 3 for A, C, G, T, with at least MARGIN unknown ones around each isoform."""
-    hexamer, strong = np.full(len(bases), HEXAMERS, np.uint16), np.empty(len(bases), np.uint16)
+    hexamer = np.full(len(bases), HEXAMERS, np.uint16)
+    strong = np.empty(len(bases), np.uint16)
     _encode(bases, hexamer, strong)
     return Sequences(first_base, hexamer, strong)

@@ -38,7 +38,10 @@ class Censored(dist.Distribution):
     pytree_data_fields = ("log_rate", "lower", "upper", "dispersion_shape")
 
     def __init__(self, log_rate: Array, lower: Array, upper: Array, dispersion_shape: Array | None = None) -> None:
-        self.log_rate, self.lower, self.upper, self.dispersion_shape = log_rate, lower, upper, dispersion_shape
+        self.log_rate = log_rate
+        self.lower = lower
+        self.upper = upper
+        self.dispersion_shape = dispersion_shape
         super().__init__(jnp.shape(log_rate), validate_args=False)
 
     def log_prob(self, value: Array) -> Array:

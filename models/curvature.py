@@ -50,7 +50,9 @@ def curvature(parameters: dict[str, Array], locus: Locus) -> tuple[Array, Array]
     move that all libraries make together, which neither pooling nor a shared bias resists.
     """
     log_abundance = parameters[SITE]
-    abundance, size, pooled = jnp.exp(log_abundance), locus.spliced.sum(axis=1), locus.precision > 0
+    abundance = jnp.exp(log_abundance)
+    size = locus.spliced.sum(axis=1)
+    pooled = locus.precision > 0
     allocation, shares = allocate(locus, abundance), gene_shares(locus, abundance)
     # The prior on the sum of a gene's totals resists one library's move, but not a move of all.
     parts = abundance * (1 / (locus.spliced @ abundance.sum(axis=0) + (size == 0)) @ locus.spliced)

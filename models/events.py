@@ -89,10 +89,14 @@ def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.nd
             if vote * votes < 0:
                 return -1
             votes += vote
-    left_end, before, unseen, used = int(votes < 0 or strand < 0), 0, 0.0, 2 * steps
+    left_end = int(votes < 0 or strand < 0)
+    before = 0
+    unseen = 0.0
+    used = 2 * steps
     for step in range(steps):
         bases = size[path[step]]
-        event[step], rate[step] = path[step], seen[0] * _ends(passed, partner, left_end, before, bases, total)
+        event[step] = path[step]
+        rate[step] = seen[0] * _ends(passed, partner, left_end, before, bases, total)
         event[steps + step] = bins + path[step]
         rate[steps + step] = seen[1] * _ends(passed, partner, 1 - left_end, total - before - bases, bases, total)
         before += bases
@@ -101,19 +105,19 @@ def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.nd
         before += size[path[step - 1]]
         if path[step] == path[step - 1] + 1:
             continue
-        junction, after = junction_between(first_out, acceptor, path[step - 1], path[step]), total - before
+        junction = junction_between(first_out, acceptor, path[step - 1], path[step])
+        after = total - before
         left, right = min(read - 1, before), min(read - 1, after)
-        event[used], rate[used] = (
-            2 * bins + junction,
-            seen[0] * _ends(passed, partner, left_end, before - left, left, total),
-        )
+        event[used] = 2 * bins + junction
+        rate[used] = seen[0] * _ends(passed, partner, left_end, before - left, left, total)
         rate[used] += seen[1] * _ends(passed, partner, 1 - left_end, after - right, right, total)
         used += 1
         for side in range(2 * (phased[junction] >= 0)):
             at, gap = step - 1 + side, 0
             while 0 <= at < steps and shorter[min(gap, MAX_FRAGMENT)] < 0.98 and used < len(event) - steps:
                 chance = _crossing(shorter, read, paired, gap, size[path[at]], before if side else after)
-                event[used], rate[used] = phase[phased[junction], side, path[at]], chance * rate[side * steps + at]
+                event[used] = phase[phased[junction], side, path[at]]
+                rate[used] = chance * rate[side * steps + at]
                 if event[used] == events - 1:
                     unseen += rate[used]
                 else:
@@ -126,7 +130,8 @@ def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.nd
 def exposures(graph: Graph, protocol: Protocol, paths: list[np.ndarray]) -> np.ndarray:
     """E (event, path)."""
     out = np.zeros((len(paths), graph.events))
-    event, rate = np.empty(graph.events + 2 * len(graph.size), np.int64), np.empty(graph.events + 2 * len(graph.size))
+    event = np.empty(graph.events + 2 * len(graph.size), np.int64)
+    rate = np.empty(graph.events + 2 * len(graph.size))
     for row, path in zip(out, paths, strict=True):
         used = max(expose_path(graph, protocol, path, event, rate), 0)
         row[event[:used]] = rate[:used]

@@ -60,8 +60,11 @@ def _pair_up(
             break
         if length <= 0 or binned_length[length] == 0:
             continue
-        chance, per_cent = binned_length[length], np.float32((GC_LEVELS - 1) / length)
-        partner, partner_reach, partner_strong = right[step:], right_reach[step:], right_strong[step:]
+        chance = binned_length[length]
+        per_cent = np.float32((GC_LEVELS - 1) / length)
+        partner = right[step:]
+        partner_reach = right_reach[step:]
+        partner_strong = right_strong[step:]
         if len(left_strong):
             for at in range(bins - step):
                 level = np.uint32(np.float32(np.uint16(partner_strong[at] - left_strong[at])) * per_cent)
@@ -95,10 +98,12 @@ def _expose(
     cell, has_genome = 0, len(sequences.hexamer) > 0
     boundary, piece, window, cells = loci.boundary, loci.piece, loci.window, out.cells
     for locus in range(len(loci.start)):
-        first, isoforms = loci.first_isoform[locus], loci.first_isoform[locus + 1] - loci.first_isoform[locus]
+        first = loci.first_isoform[locus]
+        isoforms = loci.first_isoform[locus + 1] - loci.first_isoform[locus]
         windows = loci.first_window[locus + 1] - loci.first_window[locus]
         for isoform in range(first, first + isoforms):
-            size, minus = loci.length[isoform], int(loci.strand[isoform] < 0)
+            size = loci.length[isoform]
+            minus = int(loci.strand[isoform] < 0)
             low, high = out.first_bin[isoform], out.first_bin[isoform + 1]
             bins, left_reach, right_reach = high - low, out.reach[0, low:high], out.reach[1, low:high]
             left, right = position_sums[minus], position_sums[1 - minus]

@@ -77,7 +77,10 @@ class ClassCounts(Distribution):
     pytree_data_fields = ("rate", "mean_count", "window_counts", "window")
 
     def __init__(self, rate: Array, mean_count: Array, window_counts: Array, window: Array | None) -> None:
-        self.rate, self.mean_count, self.window_counts, self.window = rate, mean_count, window_counts, window
+        self.rate = rate
+        self.mean_count = mean_count
+        self.window_counts = window_counts
+        self.window = window
         super().__init__(event_shape=rate.shape, validate_args=False)
 
     def log_prob(self, value: Array) -> Array:

@@ -48,6 +48,7 @@ def means_posterior(row: Groups, member: Array, shape: Array, prior: Prior) -> t
 
 def log_marginal(row: Groups, member: Array, shape: Array, prior: Prior) -> Array:
     """The log density of the row under one pattern, with the means integrated out."""
-    (after, rate), before = means_posterior(row, member, shape, prior), prior.concentration
+    after, rate = means_posterior(row, member, shape, prior)
+    before = prior.concentration
     by_block = before * jnp.log(before / prior.inverse_mean) - gammaln(before) + gammaln(after) - after * jnp.log(rate)
     return (shape - 1) * row.log_total + row.size.sum() * (shape * jnp.log(shape) - gammaln(shape)) + by_block.sum()

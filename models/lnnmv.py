@@ -46,7 +46,8 @@ def log_marginal(row: Groups, member: Array, variance: Array, prior: Prior) -> A
     """The log density of the row under one pattern (block, group), with the means integrated out."""
     size = member @ row.size
     mean = member @ (row.size * row.mean) / jnp.maximum(size, 1)
-    squares, between = row.squares + row.size @ (row.mean - mean @ member) ** 2, variance + size * prior.spread
+    squares = row.squares + row.size @ (row.mean - mean @ member) ** 2
+    between = variance + size * prior.spread
     by_block = jnp.log(between / variance) + size * (mean - prior.centre) ** 2 / between
     return -(row.size.sum() * jnp.log(2 * jnp.pi * variance) + squares / variance + by_block.sum()) / 2
 

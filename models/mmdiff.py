@@ -58,7 +58,8 @@ def marginal(row: Observations, variances: Array, effect_variance: Array) -> tup
     """Given the two groups' variances, and for each `effect_variance` (node,), which may be 0: the log density of
     the row with all coefficients integrated out, and the effect's mean and variance.
     """
-    weights, prior = 1 / (row.error + variances[(row.design[:, -1] > 0).astype(int)]), _prior_variances(row)
+    weights = 1 / (row.error + variances[(row.design[:, -1] > 0).astype(int)])
+    prior = _prior_variances(row)
     fitted = regress(row.values[None], weights[None], row.design, jnp.append(1 / prior, 0))
     estimate, covariance = fitted.coefficients[0, -1], fitted.covariance[0]
     flat = (

@@ -37,7 +37,9 @@ class Paths(NamedTuple):
 
 def unmappable(read_length: np.ndarray | float) -> np.ndarray:
     """A straight line in logs between the known lengths, continued beyond them."""
-    knots, values, at = np.log(list(UNMAPPABLE)), np.log(list(UNMAPPABLE.values())), np.log(read_length)
+    knots = np.log(list(UNMAPPABLE))
+    values = np.log(list(UNMAPPABLE.values()))
+    at = np.log(read_length)
     part = np.clip(np.searchsorted(knots, at), 1, len(knots) - 1)
     return np.exp(values[part] + (at - knots[part]) * (np.diff(values) / np.diff(knots))[part - 1])
 
@@ -46,7 +48,8 @@ def unmappable(read_length: np.ndarray | float) -> np.ndarray:
 def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: int, paired: bool, out: Paths) -> int:
     used, at = 0, np.zeros(4, np.int64)
     for isoform in np.flatnonzero(loci.transcript >= 0):
-        pieces, minus = loci.piece[loci.first_piece[isoform] : loci.first_piece[isoform + 1]], loci.strand[isoform] < 0
+        pieces = loci.piece[loci.first_piece[isoform] : loci.first_piece[isoform + 1]]
+        minus = loci.strand[isoform] < 0
         stops, summed = np.zeros(len(pieces) + 1, np.int64), np.zeros(len(pieces) + 1, np.int64)
         for index in range(len(pieces)):
             piece = pieces[len(pieces) - 1 - index if minus else index]
@@ -69,12 +72,11 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
                     while stops[at[mark] + 1] <= start + bases[mark]:
                         at[mark] += 1
                     stop = min(stop, stops[at[mark] + 1] - bases[mark])
-                five, three = (summed[at[1] + 1] - summed[at[0]]) * paired, summed[at[3] + 1] - summed[at[2]]
+                five = (summed[at[1] + 1] - summed[at[0]]) * paired
+                three = summed[at[3] + 1] - summed[at[2]]
                 out.key[used] = three + RIGHT_READ * five if minus else five + RIGHT_READ * three
-                out.isoform[used], out.rate[used] = (
-                    isoform,
-                    cutting.chance[isoform, node] * (starts[stop] - starts[start]),
-                )
+                out.isoform[used] = isoform
+                out.rate[used] = cutting.chance[isoform, node] * (starts[stop] - starts[start])
                 used, start = used + 1, stop
     return used
 
@@ -92,7 +94,8 @@ def path_classes(loci: Loci, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
     """Paths that fit the same isoforms about equally well, summed: the loci's first classes, and their cells of W."""
     paths = Paths(*(field[paths.rate > 0] for field in paths))
     path = np.unique(paths.key, return_inverse=True)[1]
-    best, signature = np.zeros(path.max() + 1), np.zeros(path.max() + 1, np.int64)
+    best = np.zeros(path.max() + 1)
+    signature = np.zeros(path.max() + 1, np.int64)
     np.maximum.at(best, path, paths.rate)
     level = np.minimum(np.log2(best[path] / paths.rate).round(), LEVELS).astype(int)
     np.add.at(
@@ -100,7 +103,8 @@ def path_classes(loci: Loci, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
         path,
         np.random.default_rng(0).integers(1 << 40, size=(len(loci.length), LEVELS + 1))[paths.isoform, level],
     )
-    locus, isoforms = np.searchsorted(loci.first_isoform, paths.isoform, "right") - 1, np.diff(loci.first_isoform)
+    locus = np.searchsorted(loci.first_isoform, paths.isoform, "right") - 1
+    isoforms = np.diff(loci.first_isoform)
     kinds, member = np.unique(locus << 44 | signature[path] % (1 << 44), return_inverse=True)
     first_class = np.searchsorted(kinds >> 44, np.arange(len(isoforms) + 1))
     first_cell = np.r_[0, np.cumsum(np.diff(first_class) * isoforms)]

@@ -43,7 +43,9 @@ class IsoformPrior(Distribution):
         total_rate: Array | float = 0.0,
     ) -> None:
         self.spliced, self.unspliced, self.precision = spliced, unspliced, precision
-        self.concentration, self.unspliced_level, self.total_rate = concentration, unspliced_level, total_rate
+        self.concentration = concentration
+        self.unspliced_level = unspliced_level
+        self.total_rate = total_rate
         super().__init__(event_shape=(len(precision), spliced.shape[1]), validate_args=False)
 
     @property
@@ -52,16 +54,21 @@ class IsoformPrior(Distribution):
 
     def log_prob(self, value: Array) -> Array:
         """Written so that no logarithm feeds another function: the gradient then needs none."""
-        size, pooled, has_unspliced = self.spliced.sum(axis=1), self.precision > 0, self.unspliced.sum(axis=1)
-        weight, own_shares = pooling_weights(self.precision) @ self.spliced, self.concentration * ~pooled
-        total, unspliced = jnp.exp(value) @ self.spliced.T + (size == 0), jnp.exp(value) @ self.unspliced.T
+        size = self.spliced.sum(axis=1)
+        pooled = self.precision > 0
+        has_unspliced = self.unspliced.sum(axis=1)
+        weight = pooling_weights(self.precision) @ self.spliced
+        own_shares = self.concentration * ~pooled
+        total = jnp.exp(value) @ self.spliced.T + (size == 0)
+        unspliced = jnp.exp(value) @ self.unspliced.T
 
         # Dirichlet shares, Gamma totals and logistic ratios are all products of powers of sums.
         power = own_shares @ self.spliced + has_unspliced @ self.unspliced
         own = (TOTAL_SHAPE + has_unspliced - size * own_shares) * jnp.log(total) - self.total_rate * total
         own -= 2 * has_unspliced * jnp.log(unspliced + total * jnp.exp(self.unspliced_level)[:, None])
 
-        mean, common_shares = (weight * value).sum(axis=0), self.concentration * pooled.any(axis=0)
+        mean = (weight * value).sum(axis=0)
+        common_shares = self.concentration * pooled.any(axis=0)
         power += weight * (common_shares @ self.spliced)
         common = -size * common_shares * jnp.log(self.spliced @ jnp.exp(mean) + (size == 0))
         common -= TOTAL_SHAPE * (len(value) - 1) * jnp.log(total.sum(axis=0))
@@ -74,7 +81,8 @@ class IsoformPrior(Distribution):
         if sample_shape:
             return jax.vmap(lambda key: self.sample(key, sample_shape[1:]))(jax.random.split(key, sample_shape[0]))
         own, common, scatter, total, split, excess = jax.random.split(key, 6)
-        precision, weight = self.precision @ self.spliced, pooling_weights(self.precision) @ self.spliced
+        precision = self.precision @ self.spliced
+        weight = pooling_weights(self.precision) @ self.spliced
         normal = jax.random.normal(scatter, self.event_shape)
         deviation = normal / jnp.sqrt(jnp.where(precision > 0, precision, 1))
         log_share = jnp.where(

@@ -50,7 +50,8 @@ def rates(locus: Candidates, fragments: Array) -> Array:
 
 def model(locus: Candidates) -> None:
     rate = rates(locus, numpyro.sample(SITE, PowerPrior(locus.penalty, locus.power, len(locus.counts))))
-    mean_count, totals = rate.sum(axis=0)[None], locus.counts.sum(axis=0)[None]
+    mean_count = rate.sum(axis=0)[None]
+    totals = locus.counts.sum(axis=0)[None]
     numpyro.sample("event_counts", WindowCounts(mean_count, locus.bias_shape), obs=totals)
     numpyro.sample("library_counts", ClassCounts(rate, mean_count, totals, jnp.arange(rate.shape[1])), obs=locus.counts)
 

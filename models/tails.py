@@ -47,7 +47,8 @@ def _smaller_tail(log_rate: Array, bound: Array, shape: Array | None) -> Array:
         lost = pull * change if shape is None else (power + shape) * jnp.log1p(change * rate / (rate + shape))
         return lost - power * direction * distance
 
-    slope, bend = jnp.abs(pull - power), pull / (1 + rate * inverse)
+    slope = jnp.abs(pull - power)
+    bend = pull / (1 + rate * inverse)
     reach = 2 * DROP / (slope + jnp.sqrt(slope**2 + 2 * DROP * bend))
     for _ in range(3):
         value, steepness = jax.jvp(fall, (reach,), (jnp.ones_like(reach),))

@@ -44,7 +44,8 @@ def effective_length(touching: Touching, size: np.ndarray) -> np.ndarray:
 
 def touches(touching: Touching, size: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
     """The rate of counts in a bin that holds the bases from `near` to `far`, counted from a molecule's 3' end."""
-    (fragment, chance), read = _lengths(touching), touching.read_length
+    fragment, chance = _lengths(touching)
+    read = touching.read_length
     fragment = np.minimum(fragment, size)
     read, room = np.minimum(read, fragment), size - fragment + 1
     spans = [

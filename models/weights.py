@@ -28,8 +28,14 @@ def _weigh(
     loci: Loci, placed: Placements, exposed: Exposure, length: np.ndarray, position: np.ndarray, sense: float,
     weights: np.ndarray,
 ) -> None:  # fmt: skip
-    fragments, options, reach, first_bin = placed.fragments, placed.options, exposed.reach, exposed.first_bin
-    sizes, strands, transcripts, at = loci.length, loci.strand, loci.transcript, np.uint64(0)
+    fragments = placed.fragments
+    options = placed.options
+    reach = exposed.reach
+    first_bin = exposed.first_bin
+    sizes = loci.length
+    strands = loci.strand
+    transcripts = loci.transcript
+    at = np.uint64(0)
     for locus in range(len(loci.start)):
         first = loci.first_isoform[locus]
         for row in range(placed.first_fragment[locus], placed.first_fragment[locus + 1]):
@@ -39,7 +45,8 @@ def _weigh(
                 isoform = np.uint64(first + option["isoform"])
                 left = np.uint64(max(fragment["start"] - option["left_shift"], 0))
                 right = np.uint64(max(option["right_shift"] - fragment["end"], 0))
-                spliced, minus = transcripts[isoform] >= 0, np.uint64(strands[isoform] < 0)
+                spliced = transcripts[isoform] >= 0
+                minus = np.uint64(strands[isoform] < 0)
                 weight = 0.5 + option["sense"] * (sense - 0.5)
                 if spliced and fragment["left_known"]:
                     weight *= position[minus, min(left, np.uint64(MAX_DISTANCE - 1))]
@@ -78,7 +85,8 @@ def _classify(
             low, choices = fragment["first_option"], fragment["last_option"] - fragment["first_option"]
             best, total, key = 0, np.float32(0), np.uint64(locus + 1)
             for index in range(choices):
-                best, total = max(best, bits[np.uint64(at + index)]), total + weights[np.uint64(at + index)]
+                best = max(best, bits[np.uint64(at + index)])
+                total = total + weights[np.uint64(at + index)]
             for index in range(choices):
                 level = min((best - bits[np.uint64(at + index)] + (1 << 22)) >> 23, LEVELS)  # a rounded log2
                 entry = options[np.uint64(low + index)]["isoform"] * 16 + level
@@ -115,7 +123,8 @@ def classify(loci: Loci, placed: Placements, weights: np.ndarray) -> tuple[Class
     room, slots = 8 * len(placed.options) + 1024, 1 << 13
     while True:
         out = Classes(np.empty(len(loci.start) + 1, np.int64), np.zeros(len(placed.fragments)), np.zeros(room))
-        table, member = np.zeros((slots, 2), np.int64), np.empty(len(placed.fragments), np.int32)
+        table = np.zeros((slots, 2), np.int64)
+        member = np.empty(len(placed.fragments), np.int32)
         used = _classify(loci.first_isoform, placed, weights, weights.view(np.int32), out, table, member)
         if used >= 0:
             counts, cells = out.counts[: out.first_class[-1]], out.cells[:used]

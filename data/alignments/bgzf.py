@@ -37,7 +37,9 @@ def _find_blocks(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> i
         at = packed[count]
         if raw[at] != 31 or raw[at + 1] != 139 or not raw[at + 3] & 4:
             return -1
-        field, header_end, size = at + 12, at + 12 + _two_bytes(raw, at + 10), 0
+        field = at + 12
+        header_end = at + 12 + _two_bytes(raw, at + 10)
+        size = 0
         if header_end > len(raw):
             break
         while field + 6 <= header_end:
@@ -61,7 +63,8 @@ def _inflate_into(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray, out
     """True if every block has the length and checksum that it states."""
     state, failed = _open(), 0
     for block in range(len(packed) - 1):
-        source, target = raw[packed[block] : packed[block + 1]], out[inflated[block] : inflated[block + 1]]
+        source = raw[packed[block] : packed[block + 1]]
+        target = out[inflated[block] : inflated[block + 1]]
         failed |= _gunzip(state, source.ctypes.data, len(source), target.ctypes.data, len(target), 0)
     _close(state)
     return failed == 0
@@ -84,7 +87,8 @@ def _whole_blocks(stream: IO[bytes]) -> Iterator[tuple[np.ndarray, np.ndarray, n
         if count < 0:
             raise InputError("a compressed block is corrupt")
         yield raw, packed[: count + 1], inflated[: count + 1]
-        rest, last = raw[packed[count] :].tobytes(), raw[-len(END_MARKER) :].tobytes()
+        rest = raw[packed[count] :].tobytes()
+        last = raw[-len(END_MARKER) :].tobytes()
     if rest or last != END_MARKER:
         raise InputError("the file is truncated")
 

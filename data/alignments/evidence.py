@@ -72,7 +72,8 @@ def gather_evidence(paths: Sequence[Path], store: Path, genome: Path | None = No
 
     A file is known by its path, size and times of change. `genome` decodes a CRAM.
     """
-    headers, stats = [read_header(path) for path in paths], [(path.resolve(), path.stat()) for path in paths]
+    headers = [read_header(path) for path in paths]
+    stats = [(path.resolve(), path.stat()) for path in paths]
     if any(header[:2] != headers[0][:2] for header in headers):
         raise InputError(f"the runs {first_few(paths)} of one sample were aligned to different references")
     identity = repr([FORMAT, *((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats)])
@@ -116,7 +117,10 @@ def _reads(
 def _write(blocks: Iterator[tuple[np.ndarray, int, Chains]], header: Header, folder: Path) -> None:
     facts: dict[str, Any] = {"contigs": header.contigs, "lengths": header.lengths}
     facts |= {"unique": 0, "filtered": 0, "extents": []}
-    chains, reads, run, multi_mapped = no_chains(), [np.empty(0, READ)], [], []
+    chains = no_chains()
+    reads = [np.empty(0, READ)]
+    run = []
+    multi_mapped = []
     by_contig = np.zeros(len(header.contigs), np.int64)
 
     def pair(last: bool) -> None:

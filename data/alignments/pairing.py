@@ -59,7 +59,8 @@ def _join(reads: np.ndarray, mate: np.ndarray, rows: np.ndarray, group: np.ndarr
         flags |= FIRST_REVERSE * (reverse != (left["flag"] & (PAIRED | LAST) == PAIRED | LAST))
         strand = left["splice_strand"] + right["splice_strand"]
         row = rows[count]
-        row[CONTIG], row[FLAGS] = left["contig"], flags | SPLICED_PLUS * (strand > 0) | SPLICED_MINUS * (strand < 0)
+        row[CONTIG] = left["contig"]
+        row[FLAGS] = flags | SPLICED_PLUS * (strand > 0) | SPLICED_MINUS * (strand < 0)
         row[START], row[LEFT_STOP], row[LEFT_CHAIN] = left["start"], left["end"], left["chain"]
         row[RIGHT_START], row[END], row[RIGHT_CHAIN] = right["start"], right["end"], right["chain"]
         count += 1
@@ -78,6 +79,7 @@ def pair_reads(blocks: list[np.ndarray], last: bool) -> tuple[np.ndarray, np.nda
     if last:
         mate[mate == WAITING] = ALONE
     size = np.count_nonzero(mate >= ALONE)
-    rows, group = np.empty((size, len(COLUMNS)), np.int32), np.empty(size, np.uint64)
+    rows = np.empty((size, len(COLUMNS)), np.int32)
+    group = np.empty(size, np.uint64)
     count, filtered = _join(reads, mate, rows, group)
     return rows[:count], group[:count], filtered, reads.take(np.flatnonzero(mate == WAITING))

@@ -62,7 +62,8 @@ def _hash_name(raw: np.ndarray, at: int, end: int) -> np.uint64:
         end -= 2
     state = np.uint64(end - at)
     while at + 8 <= end:
-        state, at = mix(mix(state, _load(raw, at, np.int64)), 0), at + 8
+        state = mix(mix(state, _load(raw, at, np.int64)), 0)
+        at = at + 8
     tail = 0
     for index in range(at, end):
         tail = tail << 8 | _load(raw, index, np.uint8)
@@ -74,7 +75,8 @@ def _scan_tags(raw: np.ndarray, at: int, end: int) -> tuple[bool, int, int, int]
     """Whether the tags are well formed; then NH, the XS strand and where CG's length stands (or 0)."""
     copies, strand, long_cigar = 1, 0, 0
     while at + 4 <= end:
-        tag, kind = _load(raw, at, np.uint16), _load(raw, at + 2, np.uint8)
+        tag = _load(raw, at, np.uint16)
+        kind = _load(raw, at + 2, np.uint8)
         at += 3
         size = _VALUE_BYTES[kind]
         if kind == ord("Z") or kind == ord("H"):
@@ -108,7 +110,8 @@ def _parse(
             break
         contig, start = _load(raw, at + 4, np.int32), _load(raw, at + 8, np.int32)
         operations, flag = _load(raw, at + 16, np.uint16), _load(raw, at + 18, np.uint16)
-        bases, cigar = _load(raw, at + 20, np.uint32), at + FIXED_BYTES + _load(raw, at + 12, np.uint8)
+        bases = _load(raw, at + 20, np.uint32)
+        cigar = at + FIXED_BYTES + _load(raw, at + 12, np.uint8)
         tags = cigar + 4 * operations + (bases + 1) // 2 + bases
         sound, copies, splice_strand, long_cigar = _scan_tags(raw, tags, end)
         if not sound or contig >= contigs:
@@ -125,7 +128,8 @@ def _parse(
 
         name = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
         if long_cigar:
-            cigar, operations = long_cigar + 4, _load(raw, long_cigar, np.uint32)
+            cigar = long_cigar + 4
+            operations = _load(raw, long_cigar, np.uint32)
         if count == len(reads) or used[0] + operations > len(links):
             return FULL, at, count, filtered
         position, junctions = start, 0
@@ -143,7 +147,10 @@ def _parse(
         place = start + _load(raw, at + 28, np.int32) + (contig << 33)
         read["key"] = mix(name, place) if flag & SECONDARY else name
         read["group"] = name | np.uint64(1) if copies > 1 else np.uint64(0)
-        read["contig"], read["start"], read["end"], read["chain"] = contig, start, position, junctions
+        read["contig"] = contig
+        read["start"] = start
+        read["end"] = position
+        read["chain"] = junctions
         read["flag"], read["splice_strand"] = flag, splice_strand
         count, at = count + 1, end
     return DONE, at, count, filtered
@@ -172,7 +179,8 @@ def parse_reads(
     """From a BAM's inflated bytes: blocks of `READ`s, the fragments filtered meanwhile, all chains so far."""
     rest = np.empty(0, np.uint8)
     for stretch in _after_header(stretches):
-        rest, status = np.concatenate([rest, stretch]) if len(rest) else stretch, FULL
+        rest = np.concatenate([rest, stretch]) if len(rest) else stretch
+        status = FULL
         while status == FULL:
             reads = np.empty(1 << 16, READ)
             status, consumed, count, filtered = _parse(rest, contigs, reads, *chains)

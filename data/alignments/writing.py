@@ -43,8 +43,11 @@ def reads_of(
 ) -> Reads:
     """Of fragments that leave `left` bases of a transcript to their left, as a dUTP library reads them."""
     start = offsets(annotation.transcripts.length.to_numpy())[row] + left
-    strand, read = annotation.transcripts.strand.to_numpy(np.int64)[row], np.minimum(length, read_length)
-    first, minus, name = np.stack([start, start + length - read]), strand < 0, np.arange(len(row))
+    strand = annotation.transcripts.strand.to_numpy(np.int64)[row]
+    read = np.minimum(length, read_length)
+    first = np.stack([start, start + length - read])
+    minus = strand < 0
+    name = np.arange(len(row))
     if not paired:
         return Reads(np.where(minus, *first), read, name, REVERSE * ~minus, strand, np.full(len(row), -1), 0 * name)
     at = positions(annotation, first) % CONTIG_STRIDE
@@ -81,19 +84,19 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
     at = 0
     for read in range(len(reads.first)):
         head, first, stop = at, reads.first[read], reads.first[read] + reads.length[read]
-        exon, at = np.searchsorted(passed, first, "right") - 1, at + 36
+        exon = np.searchsorted(passed, first, "right") - 1
+        at = at + 36
         contig, position = divmod(start[exon] + first - passed[exon], CONTIG_STRIDE)
         for digit in range(10):
             out[at + 9 - digit] = ord("0") + reads.name[read] // 10**digit % 10
         cigar = at = at + 11
         while stop > passed[exon + 1]:
             at = _put(out, at, passed[exon + 1] - max(first, passed[exon]) << 4)
-            at, exon = (
-                _put(out, at, start[exon + 1] - start[exon] - passed[exon + 1] + passed[exon] << 4 | SKIP),
-                exon + 1,
-            )
+            at = _put(out, at, start[exon + 1] - start[exon] - passed[exon + 1] + passed[exon] << 4 | SKIP)
+            exon = exon + 1
         at = _put(out, at, stop - max(first, passed[exon]) << 4)
-        operations, size = (at - cigar) // 4, reads.length[read] * (len(bases) > 0)
+        operations = (at - cigar) // 4
+        size = reads.length[read] * (len(bases) > 0)
         for base in range(size):
             out[at + base // 2] |= _NIBBLES[bases[first + base]] << 4 * (1 - base % 2)
             out[at + (size + 1) // 2 + base] = 40
@@ -104,7 +107,8 @@ def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarr
                 at,
                 ord("X") | ord("S") << 8 | ord("A") << 16 | (ord("-") if reads.strand[read] < 0 else ord("+")) << 24,
             )
-        index_bin, mate = _index_bin(position, (start[exon] + stop - passed[exon]) % CONTIG_STRIDE), reads.mate[read]
+        index_bin = _index_bin(position, (start[exon] + stop - passed[exon]) % CONTIG_STRIDE)
+        mate = reads.mate[read]
         fixed = (at - head - 4, contig, position, 11 | 60 << 8 | index_bin << 16, operations | reads.flag[read] << 16,
                  size, contig if mate >= 0 else -1, mate, reads.span[read])  # fmt: skip
         for field in range(len(fixed)):
@@ -125,10 +129,8 @@ def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads:
     names = b"".join(
         number(len(name.encode()) + 1) + name.encode() + b"\0" + number(size) for name, size in contigs.items()
     )
-    order, passed = (
-        np.argsort(positions(annotation, reads.first), kind="stable"),
-        offsets(annotation.exon_end - annotation.exon_start),
-    )
+    order = np.argsort(positions(annotation, reads.first), kind="stable")
+    passed = offsets(annotation.exon_end - annotation.exon_start)
     with pysam.BGZFile(str(path), "wb", None) as file:
         file.write(b"BAM\1" + number(len(text)) + text + number(len(contigs)) + names)
         for at in range(0, len(order), BLOCK):

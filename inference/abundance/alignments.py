@@ -39,11 +39,9 @@ class AlignedStudy(NamedTuple):
 
     def batch(self, rows: np.ndarray) -> Batch:
         loci = make_loci(self.annotation, rows, stranded=all(library.strand for library in self.libraries))
-        sequences, pieces, junctions = (
-            isoform_sequences(self.genome, loci),
-            exonic_pieces(loci),
-            annotated_junctions(loci),
-        )
+        sequences = isoform_sequences(self.genome, loci)
+        pieces = exonic_pieces(loci)
+        junctions = annotated_junctions(loci)
 
         def count(library: Library) -> Counts:
             reads = library.load(loci)
@@ -51,11 +49,13 @@ class AlignedStudy(NamedTuple):
             spliced = junction_counts(
                 junctions, count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8)), reads.origin
             )
-            windows, by_piece = placed.window_counts, piece_counts(loci, placed)[pieces]
+            windows = placed.window_counts
+            by_piece = piece_counts(loci, placed)[pieces]
             windows, by_piece, spliced = (values.astype(np.float32) for values in (windows, by_piece, spliced))
             return Counts(classes, windows, exposure, lengths, placed.fates, by_piece, spliced)
 
-        position, lane = boundary_positions(loci), loci.lane[owners(loci.first_boundary)]
+        position = boundary_positions(loci)
+        lane = loci.lane[owners(loci.first_boundary)]
         exons = exon_table(position[pieces], position[pieces + 1], lane[pieces], self.genome)
         introns = junctions.to_frame(index=False, name=["start", "end"])
         return Batch(loci, [count(library) for library in self.libraries], exons, introns)

@@ -42,7 +42,8 @@ def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int
 def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, rows: np.ndarray, number: int) -> Fitted:
     loci, counts, exons, junctions = study.batch(rows)
     path, spliced = scratch / f"batch{number}.npy", loci.transcript >= 0
-    rows, place = loci.transcript[spliced], np.where(spliced, spliced.cumsum() - 1, -1)
+    rows = loci.transcript[spliced]
+    place = np.where(spliced, spliced.cumsum() - 1, -1)
     records = np.zeros((len(counts), len(rows)), record_type(settings))
     records["length"] = [own.lengths[spliced] for own in counts]
     traits = {name: np.full(len(rows), np.nan) for name in TRAITS} | {"group": rows.copy()}

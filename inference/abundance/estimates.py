@@ -44,7 +44,8 @@ def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
 
 def _at_the_mode(chunk: Chunk, apart: Posterior, pooled: Posterior) -> dict[str, np.ndarray]:
     """An exon table counts a fragment several times, which `scale` undoes."""
-    residuals, exposure = apart.residuals, chunk.locus.exposure.sum(axis=2)
+    residuals = apart.residuals
+    exposure = chunk.locus.exposure.sum(axis=2)
     seen = exposure > 0
     scale = chunk.lengths / np.where(seen, exposure, 1)
     return {

@@ -38,18 +38,17 @@ def _lay_out(annotation: Annotation, bins: pd.DataFrame, rows: np.ndarray) -> La
     locus = find_loci(loci, (start + end) // 2, strand)[0]
     own = np.r_[np.flatnonzero(locus >= 0), np.full(len(loci.start), -1)]
     locus = np.r_[locus[locus >= 0], np.arange(len(loci.start))]
-    own, first_window = own[np.argsort(locus, kind="stable")], offsets(np.bincount(locus))
+    own = own[np.argsort(locus, kind="stable")]
+    first_window = offsets(np.bincount(locus))
     loci = loci._replace(first_window=first_window, window_bases=(end - start)[own] * (own >= 0))
 
     window, isoform = cells(loci, first_window)
     low, high = (bases_before(loci, isoform, edge[own][window] % CONTIG_STRIDE) for edge in (start, end))
     touched = np.flatnonzero((high > low) & (loci.transcript[isoform] >= 0) & (own[window] >= 0))
-    low, high, size, minus = (
-        low[touched],
-        high[touched],
-        loci.length[isoform[touched]],
-        loci.strand[isoform[touched]] < 0,
-    )
+    low = low[touched]
+    high = high[touched]
+    size = loci.length[isoform[touched]]
+    minus = loci.strand[isoform[touched]] < 0
     reach = Reach(size, np.where(minus, low, size - high), np.where(minus, high, size - low))
     return Layout(loci, own, window, isoform, touched, reach)
 
@@ -57,7 +56,8 @@ def _lay_out(annotation: Annotation, bins: pd.DataFrame, rows: np.ndarray) -> La
 def _count(layout: Layout, touching: Touching, table: np.ndarray) -> Counts:
     loci, exposure = layout.loci, np.zeros(len(layout.window))
     exposure[layout.touched] = touches(touching, *layout.reach)
-    lengths, locus = effective_length(touching, loci.length), owners(loci.first_window)
+    lengths = effective_length(touching, loci.length)
+    locus = owners(loci.first_window)
     summed = np.bincount(layout.isoform, exposure, len(lengths))
     scale = np.add.reduceat(lengths * (summed > 0), loci.first_isoform[:-1])
     scale /= np.add.reduceat(summed, loci.first_isoform[:-1]) + 1e-9
@@ -103,14 +103,14 @@ def learn_tables(
 ) -> TabledStudy:
     """Learn each library's read layout from the genes that have one isoform."""
     codes, names = pd.factorize(tables.bins.contig)
-    found, origin = (
-        match_contigs(annotation.contigs, list(names), "the exon counts"),
-        np.full(len(names), -CONTIG_STRIDE),
-    )
+    found = match_contigs(annotation.contigs, list(names), "the exon counts")
+    origin = np.full(len(names), -CONTIG_STRIDE)
     origin[found[found >= 0]] = np.flatnonzero(found >= 0) * CONTIG_STRIDE
     bins = tables.bins.assign(start=tables.bins.start + origin[codes], end=tables.bins.end + origin[codes])
     layout = _lay_out(annotation, bins, np.arange(len(annotation.transcripts)))
-    loci, own, isoform = layout.loci, layout.bin[layout.window[layout.touched]], layout.isoform[layout.touched]
+    loci = layout.loci
+    own = layout.bin[layout.window[layout.touched]]
+    isoform = layout.isoform[layout.touched]
     if not (filled := tables.counts[:, np.unique(own)].any(axis=1)).all():
         sample = tables.runs["sample"].unique()[filled.argmin()]
         raise InputError(f"sample {sample} has no counts in the annotation's exons: is it of another genome build?")

@@ -88,6 +88,7 @@ def weigh_reads(library: Library, reads: Regional, loci: Loci, sequences: Sequen
         classes = classify(loci, placed, long_weights(loci, placed, fits, library.bias))
         in_first_window = np.isin(cells(loci, loci.first_window)[0], loci.first_window).astype(np.float32)
         return Weighed(placed, *classes, EXPOSURE * in_first_window, np.full(len(loci.length), EXPOSURE, np.float32))
-    placed, exposed = place(reads, loci, library.strand), exposure(loci, sequences, library.bias)
+    placed = place(reads, loci, library.strand)
+    exposed = exposure(loci, sequences, library.bias)
     classes = classify(loci, placed, weigh(loci, placed, exposed, library.bias))
     return Weighed(placed, *classes, exposed.cells, exposed.lengths)

@@ -37,7 +37,8 @@ class Part(NamedTuple):
 
 def _imagined(loci: Loci, expressed: np.ndarray) -> np.ndarray:
     """A locus that is surely `expressed` has the model's prior. Any other may be silent, as most pseudogenes are."""
-    spliced, locus = loci.transcript >= 0, owners(loci.first_isoform)
+    spliced = loci.transcript >= 0
+    locus = owners(loci.first_isoform)
     return TOTAL_SHAPE * spliced * (expressed / np.bincount(locus, spliced))[locus]
 
 
@@ -84,6 +85,7 @@ def share_multi_mapped(annotation: Annotation, batches: list[np.ndarray], librar
     )
     rate = (weights @ abundance)[member] + 1e-30
     shares = np.empty(len(rows), SHARE)
-    shares["row"], shares["share"] = rows, np.maximum(rate / np.bincount(fragment, rate)[fragment], LEAST_SHARE)
+    shares["row"] = rows
+    shares["share"] = np.maximum(rate / np.bincount(fragment, rate)[fragment], LEAST_SHARE)
     np.save(path, shares)
     return library._replace(evidence=evidence._replace(shares=path))

@@ -69,8 +69,11 @@ def make_chunks(
 
     Two threads that take the shapes in opposite orders, by `descending`, share out their compiling.
     """
-    (gene, genes), isoforms, windows = _genes(loci), np.diff(loci.first_isoform), np.diff(loci.first_window)
-    classes, single = np.array([np.diff(own.classes.first_class) for own in counts]), np.ones_like(isoforms)
+    gene, genes = _genes(loci)
+    isoforms = np.diff(loci.first_isoform)
+    windows = np.diff(loci.first_window)
+    classes = np.array([np.diff(own.classes.first_class) for own in counts])
+    single = np.ones_like(isoforms)
     shape_of = smallest_shape(np.c_[isoforms, genes, classes.max(axis=0), windows], SHAPES)
     shape_of, most = (np.maximum(shape_of, 3), 16) if classes.size < FEW_CELLS else (shape_of, 128)
     wanted = wanted & classes.any(axis=0)
@@ -78,10 +81,8 @@ def make_chunks(
     class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
     weights = [(own.classes.cells, offsets(rows * isoforms)) for own, rows in zip(counts, classes, strict=True)]
     first_cell = offsets(windows * isoforms)
-    exposures, lengths = (
-        [(own.exposure, first_cell) for own in counts],
-        [(own.lengths, loci.first_isoform) for own in counts],
-    )
+    exposures = [(own.exposure, first_cell) for own in counts]
+    lengths = [(own.lengths, loci.first_isoform) for own in counts]
     groups = [own.window_counts for own in counts]
     groups = groups if per_sample_bias else [np.sum(groups, axis=0)]
     by_window = [(values, loci.first_window) for values in [loci.window_bases.astype(np.float32), *groups]]

@@ -32,10 +32,8 @@ def fit_study(
     workers: Workers,
 ) -> None:
     """Learn the priors, fit every batch under them, and write the results into `draft`."""
-    priors, rows = (
-        _learn_priors(study, len(samples), settings, workers),
-        batch_rows(study.annotation, study.depth, len(samples)),
-    )
+    priors = _learn_priors(study, len(samples), settings, workers)
+    rows = batch_rows(study.annotation, study.depth, len(samples))
     shared = map(Shared, (study, priors, settings, scratch))
     batches = list(workers.map("Fitting", fit_batch, *shared, rows, range(len(rows))))
     write_results(study, batches, samples, settings, attributes, draft, with_tables, workers)

@@ -29,7 +29,8 @@ def _library_warnings(libraries: pd.DataFrame, counts: np.ndarray) -> Iterator[t
         yield _isolation(counts) > OUTLIER, "unlike every other sample: an outlier, unless it is alone of its kind"
     if "strandedness" not in libraries:
         return
-    ratio, leaning = libraries.three_prime_bias, (libraries.sense_share - 0.5).abs()
+    ratio = libraries.three_prime_bias
+    leaning = (libraries.sense_share - 0.5).abs()
     yield (
         (ratio > DEGRADED) | (ratio > MORE_DEGRADED * max(ratio.median(), 1)),
         "degraded, with coverage that falls steeply from the 3' end. The fit allows for it",
@@ -54,11 +55,9 @@ def _library_warnings(libraries: pd.DataFrame, counts: np.ndarray) -> Iterator[t
 
 def review(fit: xr.DataTree) -> Result:
     """The tables are `genes`, the most abundant first, and `libraries`."""
-    stored, genes, counts = (
-        fit["libraries"].dataset,
-        fit["genes"].dataset.to_pandas().rename_axis("gene_id"),
-        fit["unpooled"].gene_counts.values,
-    )
+    stored = fit["libraries"].dataset
+    genes = fit["genes"].dataset.to_pandas().rename_axis("gene_id")
+    counts = fit["unpooled"].gene_counts.values
     libraries = stored.drop_dims(set(stored.dims) - {"library"}).to_pandas().rename_axis("sample")
     if "position_bias" in stored:
         libraries["three_prime_bias"] = np.divide(

@@ -34,11 +34,10 @@ def rough_depth(annotation: Annotation, libraries: Sequence[tuple[Evidence, np.n
     depth = np.zeros(len(start))
     for evidence, contigs in libraries:
         position = contigs[contig] * CONTIG_STRIDE + start
-        order, (first, last, rows) = np.argsort(position, kind="stable"), evidence.extents.T
-        low, high = (
-            np.searchsorted(position[order], first, "right") - 1,
-            np.searchsorted(position[order], last, "right"),
-        )
+        order = np.argsort(position, kind="stable")
+        first, last, rows = evidence.extents.T
+        low = np.searchsorted(position[order], first, "right") - 1
+        high = np.searchsorted(position[order], last, "right")
         low, high = np.maximum(low, 0), np.maximum(high, 1)
         change = np.bincount(np.r_[low, high], np.r_[rows, -rows] / np.tile(high - low, 2), len(start) + 1)
         depth[order] += change.cumsum()[:-1].round(6)

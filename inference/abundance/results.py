@@ -59,7 +59,8 @@ def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict
 def _skeleton(
     study: Study, batches: list[Fitted], plan: Plan, traits: pd.DataFrame, genes: pd.DataFrame, samples: pd.DataFrame
 ) -> dict[str, xr.Dataset]:
-    catalogue, libraries = plan.catalogue, {"library": samples.index.to_numpy(object)}
+    catalogue = plan.catalogue
+    libraries = {"library": samples.index.to_numpy(object)}
     names = libraries | {
         "transcript": catalogue.transcripts.index.to_numpy(object),
         "gene": genes.index.to_numpy(object),
@@ -97,10 +98,8 @@ def write_results(
     traits = pd.concat([batch.traits for batch in batches])
     rows, traits = traits.index.to_numpy(), traits.sort_index()
     catalogue = make_catalogue(study.annotation, traits.group.to_numpy())
-    genes, libraries = (
-        stored.gene_table(catalogue, traits),
-        study.describe(np.sum([batch.fates for batch in batches], axis=0)),
-    )
+    genes = stored.gene_table(catalogue, traits)
+    libraries = study.describe(np.sum([batch.fates for batch in batches], axis=0))
     depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
     if not depth.all():
         raise InputError(

@@ -47,16 +47,16 @@ def chain_groups(
     chains: Sequence[Chains], chosen: np.ndarray, catalogue: Catalogue, libraries: np.ndarray, gene_tpm: np.ndarray
 ) -> dict[str, xr.Dataset]:
     """ArviZ's groups for the `chosen` rows' genes. Their draws are scaled so that their medians are `gene_tpm`."""
-    rows, abundance = (
-        np.concatenate([own.rows for own in chains]),
-        np.concatenate([own.abundance for own in chains], -1),
-    )
+    rows = np.concatenate([own.rows for own in chains])
+    abundance = np.concatenate([own.abundance for own in chains], -1)
     transcripts, place = np.unique(catalogue.transcript[rows[chosen[rows]]], return_inverse=True)
     genes, gene = np.unique(catalogue.transcripts.gene_index.to_numpy()[transcripts], return_inverse=True)
-    shape, abundance = abundance.shape[:3], abundance[..., chosen[rows]].reshape(-1, len(place))
+    shape = abundance.shape[:3]
+    abundance = abundance[..., chosen[rows]].reshape(-1, len(place))
     abundance = (summing(place, len(transcripts)) @ abundance.T).T
     total = (summing(gene, len(genes)) @ abundance.T).T
-    share, total = (abundance / total[:, gene]).reshape(*shape, -1), total.reshape(*shape, -1)
+    share = (abundance / total[:, gene]).reshape(*shape, -1)
+    total = total.reshape(*shape, -1)
     sampled = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     names = {"transcript": catalogue.transcripts.index[transcripts].to_numpy(object), "library": libraries}
     names["gene"] = catalogue.genes.index[genes].to_numpy(object)

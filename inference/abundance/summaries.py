@@ -40,7 +40,8 @@ def quantiles(draws: np.ndarray) -> np.ndarray:
     size = draws.shape[1]
     at = (size - 1) / 2 + np.array([-INTERVAL, 0, INTERVAL]) / 2 * (size + 2 * AUTOCORRELATION_TIME - 1)
     at = np.clip(at, 0, size - 1)
-    ordered, low = np.sort(draws, axis=1), np.minimum(at.astype(int), size - 2)
+    ordered = np.sort(draws, axis=1)
+    low = np.minimum(at.astype(int), size - 2)
     return (ordered[:, low] * (1 + low - at) + ordered[:, low + 1] * (at - low)).T.astype(np.float32)
 
 
@@ -67,11 +68,9 @@ def _scatter(values: np.ndarray, at: np.ndarray, size: int, otherwise: float) ->
 
 def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept: np.ndarray) -> Summary:
     """`rows` are the records' in the annotation, and `kept` the numbers of the draws to keep."""
-    gene_of, transcripts, genes = (
-        catalogue.transcripts.gene_index.to_numpy(),
-        len(catalogue.transcripts),
-        len(catalogue.genes),
-    )
+    gene_of = catalogue.transcripts.gene_index.to_numpy()
+    transcripts = len(catalogue.transcripts)
+    genes = len(catalogue.genes)
     owner = catalogue.transcript[rows]
     by_transcript, by_gene = summing(owner, transcripts), summing(gene_of, genes)
     counts = by_transcript @ records["counts"]
@@ -102,12 +101,11 @@ def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept:
 
     point = merge @ records["pooled"][live_records]
     total = to_gene @ point
-    share, bounds, draws = (
-        point / total[gene],
-        np.full((3, len(live)), np.nan),
-        merge @ _draws(records, "pooled", live_records),
-    )
-    totals, group_bounds = to_gene @ draws, np.full((3, catalogue.groups), np.nan)
+    share = point / total[gene]
+    bounds = np.full((3, len(live)), np.nan)
+    draws = merge @ _draws(records, "pooled", live_records)
+    totals = to_gene @ draws
+    group_bounds = np.full((3, catalogue.groups), np.nan)
     if draws.shape[1]:
         group_bounds = quantiles(to_group @ draws)
         draws /= totals[gene]
@@ -130,10 +128,8 @@ def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept:
         "gene_tpm": _scatter(scale * totals[:, kept], live_genes, genes, 0),
     }
     posterior["share"][live] = draws[:, kept]
-    draws, scale = (
-        merge @ _draws(records, "unpooled", live_records),
-        1e6 / max((counts / length).sum(dtype=float), 1e-30),
-    )
+    draws = merge @ _draws(records, "unpooled", live_records)
+    scale = 1e6 / max((counts / length).sum(dtype=float), 1e-30)
     for prefix, values, at, size in [("", draws, live, transcripts), ("gene_", to_gene @ draws, live_genes, genes)]:
         for name, moment in zip(("log_tpm_mean", "log_tpm_sd"), _log_moments(values, scale), strict=True):
             unpooled[prefix + name] = _scatter(moment, at, size, np.nan)

@@ -52,8 +52,11 @@ def write_library(
     pool: bool,
 ) -> None:
     """Its Salmon folder, and its part of each long table. `depth` is relative to the first library's."""
-    ids, gene = catalogue.transcripts.index, catalogue.transcripts.gene_index.to_numpy()
-    counts, length, group = summary.unpooled["counts"], summary.unpooled["length"], catalogue.group_names()
+    ids = catalogue.transcripts.index
+    gene = catalogue.transcripts.gene_index.to_numpy()
+    counts = summary.unpooled["counts"]
+    length = summary.unpooled["length"]
+    group = catalogue.group_names()
     tpm = 1e6 * counts / length / max((counts / length).sum(dtype=float), 1e-30)
     quantities = {
         "Name": ids,

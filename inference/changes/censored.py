@@ -54,12 +54,15 @@ class Study(NamedTuple):
 
 def _overlaps(annotation: Annotation, rows: np.ndarray, exons: pd.DataFrame) -> pd.DataFrame:
     """The bases that each of the annotation's `rows` has in each counted exon."""
-    loci, order = make_loci(annotation, rows, stranded=False), np.argsort(exons.start.to_numpy(), kind="stable")
+    loci = make_loci(annotation, rows, stranded=False)
+    order = np.argsort(exons.start.to_numpy(), kind="stable")
     start, end, strand = (exons[name].to_numpy()[order] for name in ("start", "end", "strand"))
     isoform = np.flatnonzero(loci.transcript >= 0)
     own = annotation.transcripts.iloc[loci.transcript[isoform]]
-    low, high = np.searchsorted(np.maximum.accumulate(end), own.start, "right"), np.searchsorted(start, own.end)
-    exon, isoform = spans(low, (high - low).clip(0)), np.repeat(isoform, (high - low).clip(0))
+    low = np.searchsorted(np.maximum.accumulate(end), own.start, "right")
+    high = np.searchsorted(start, own.end)
+    exon = spans(low, (high - low).clip(0))
+    isoform = np.repeat(isoform, (high - low).clip(0))
     bases = np.subtract(*(bases_before(loci, isoform, edge[exon] % CONTIG_STRIDE) for edge in (end, start)))
     kept = (bases > 0) & (strand[exon] * loci.strand[isoform] >= 0)
     return pd.DataFrame({"row": loci.transcript[isoform], "exon": order[exon], "bases": bases})[kept]
@@ -70,10 +73,8 @@ def gene_exons(fit: xr.DataTree, samples: pd.Index, reach: float) -> Iterator[Ex
 
     A table counts reads that only touch an exon, as if it were longer by `reach` bases.
     """
-    gene, counts = (
-        fit["transcripts"].gene_index.values,
-        fit["unpooled"].counts.sel(library=samples).mean("library").values,
-    )
+    gene = fit["transcripts"].gene_index.values
+    counts = fit["unpooled"].counts.sel(library=samples).mean("library").values
     total = np.bincount(gene, counts)[gene]
     major = (total >= LEAST_MEAN_COUNT) & (counts >= LEAST_SHARE * total)
     major &= pd.Series(counts).groupby(gene).rank(method="first", ascending=False).to_numpy() <= MOST_ISOFORMS
@@ -85,7 +86,8 @@ def gene_exons(fit: xr.DataTree, samples: pd.Index, reach: float) -> Iterator[Ex
     )
     cells = cells.assign(transcript=transcript[cells.row], gene=gene[transcript[cells.row]])
     cells = cells[cells.groupby("exon").gene.transform("nunique") == 1].sort_values("gene")
-    table, gc = stored.counts.values[stored.indexes["library"].get_indexer(samples)], stored.gc.values
+    table = stored.counts.values[stored.indexes["library"].get_indexer(samples)]
+    gc = stored.gc.values
     genes, sizes = np.unique(cells.gene, return_counts=True)
     for own, first, size in zip(genes, offsets(sizes), sizes, strict=False):
         part = cells.iloc[first : first + size]
@@ -104,7 +106,8 @@ def _padded(size: int, steps: list[int]) -> int:
 
 def make_gene(exons: Exons, study: Study) -> tuple[Gene, float]:
     """Padded to one of a few shapes, with no effects free; and the log abundance that its offsets take up."""
-    (rows, isoforms), subjects = exons.lengths.shape, len(study.group)
+    rows, isoforms = exons.lengths.shape
+    subjects = len(study.group)
     columns = _padded(isoforms, [2, 4, 8])
     spare = _padded(rows, [8, 16, 32][columns // 4 :]) - rows
     gc = np.nan_to_num((exons.gc - np.nanmean(exons.gc)) / 0.1) if np.isfinite(exons.gc).any() else np.zeros(rows)
@@ -117,10 +120,8 @@ def make_gene(exons: Exons, study: Study) -> tuple[Gene, float]:
         covariates = np.concatenate(parts, axis=2)
     level = np.log(exons.counts.sum() / (np.exp(study.offset).sum() * exons.lengths.sum()))
     limits = {name: values[0] for name, values in study.bounds.of(exons.counts, study.group[None]).items()}
-    counts, lengths = (
-        np.pad(exons.counts, [(0, 0), (0, spare)]),
-        np.pad(exons.lengths, [(0, spare), (0, columns - isoforms)]),
-    )
+    counts = np.pad(exons.counts, [(0, 0), (0, spare)])
+    lengths = np.pad(exons.lengths, [(0, spare), (0, columns - isoforms)])
     shape = np.float64(10) if study.negative_binomial else None
     fields = (
         counts,
@@ -134,13 +135,18 @@ def make_gene(exons: Exons, study: Study) -> tuple[Gene, float]:
 
 
 def _test_gene(exons: Exons, study: Study) -> tuple[dict[str, float], pd.DataFrame]:
-    (gene, level), rng = make_gene(exons, study), np.random.default_rng([study.seed, exons.gene])
-    isoforms, real = len(exons.transcripts), np.arange(len(gene.free)) < len(exons.transcripts)
+    gene, level = make_gene(exons, study)
+    rng = np.random.default_rng([study.seed, exons.gene])
+    isoforms = len(exons.transcripts)
+    real = np.arange(len(gene.free)) < len(exons.transcripts)
     null = estimate(gene, fit_shape=True)
     full = estimate(null.gene._replace(free=np.diag(real * 1.0)), null.fitted.parameters, fit_shape=True)
-    parameters, covariance = full.fitted.parameters, full.covariance(study.cluster)
-    abundance, effect = np.exp(parameters["log_abundance"][real]), parameters["effect"][real]
-    before, after = abundance / abundance.sum(), abundance * np.exp(effect) / (abundance @ np.exp(effect))
+    parameters = full.fitted.parameters
+    covariance = full.covariance(study.cluster)
+    abundance = np.exp(parameters["log_abundance"][real])
+    effect = parameters["effect"][real]
+    before = abundance / abundance.sum()
+    after = abundance * np.exp(effect) / (abundance @ np.exp(effect))
     gradient = np.zeros(len(covariance))
     gradient[:isoforms], gradient[len(real) : len(real) + isoforms] = after - before, after
     summary = {
@@ -190,8 +196,11 @@ def make_study(
     design: Design, log_size: np.ndarray, bounds: Bounds, negative_binomial: bool, genes: int, seed: int
 ) -> Study:
     """Labels are exchanged within the design's other categories. One with only pairs and singletons is a pairing."""
-    group, others = (design.sides > 0).astype(int), design.covariates.drop(columns=design.column)
-    stratum, cluster, columns = np.zeros(len(group), int), np.arange(len(group)), [np.zeros((len(group), 0))]
+    group = (design.sides > 0).astype(int)
+    others = design.covariates.drop(columns=design.column)
+    stratum = np.zeros(len(group), int)
+    cluster = np.arange(len(group))
+    columns = [np.zeros((len(group), 0))]
     for _, values in others.items():
         if values.dtype != "category":
             columns.append(((values - values.mean()) / values.std()).to_numpy()[:, None])

@@ -58,7 +58,8 @@ def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
         best, best_value, direction, gain, steps = carry
         trial = best + direction
         value, slope, bend, jacobian = _expand(gene, trial, unflatten)
-        value, jacobian = value.sum() - precision @ trial**2 / 2, jacobian.reshape(-1, len(trial))
+        value = value.sum() - precision @ trial**2 / 2
+        jacobian = jacobian.reshape(-1, len(trial))
         gradient = slope.ravel() @ jacobian - precision * trial
         # A rate that the counts would send to zero bends as much as it pulls.
         curvature = (jacobian.T * -bend.ravel()) @ jacobian + jnp.diag(
@@ -88,7 +89,8 @@ def _errors(parameters: Parameters, gene: Gene) -> Errors:
     outer = jnp.einsum("mjp,mj,mjq->pq", jacobian, -bend, jacobian) + jnp.diag(precision)
     observed = outer - jax.hessian(lambda flat: (slope * log_rates(gene, unflatten(flat))).sum())(flat)
     information = jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, outer)
-    sides, log_rate = jnp.stack([1 - gene.group, gene.group]), log_rates(gene, parameters)
+    sides = jnp.stack([1 - gene.group, gene.group])
+    log_rate = log_rates(gene, parameters)
 
     def likelihood(shape: Array) -> Array:
         return counts_given(gene._replace(shape=shape), log_rate).log_prob(gene.counts).sum()

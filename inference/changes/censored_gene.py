@@ -109,7 +109,9 @@ def permutation_test(
     The other isoforms' effects are free under both hypotheses.
     """
     gene, real = null.gene, null.gene.lengths.any(axis=(0, 1))
-    counts, others, size = gene.counts[:, gene.lengths.any(axis=(0, 2))], real & ~tested, len(real)
+    counts = gene.counts[:, gene.lengths.any(axis=(0, 2))]
+    others = real & ~tested
+    size = len(real)
     scores = null.errors.scores[:, :size]
     scores = scores - (np.eye(stratum.max() + 1)[stratum].T @ scores / np.bincount(stratum)[:, None])[stratum]
     covariance = null.errors.covariance[:size, :size]
@@ -141,8 +143,11 @@ def misfit_p_values(full: Estimate) -> np.ndarray:
     Exons are not read as evenly as the model has it, so part of a sibling's change can be put down to the wrong
     isoform. That part's variance follows from how far the exons' counts stray from the fit.
     """
-    size, errors, parameters = len(full.gene.free), full.errors, full.fitted.parameters
-    lengths, effects = full.gene.lengths.mean(axis=0), parameters["effect"]
+    size = len(full.gene.free)
+    errors = full.errors
+    parameters = full.fitted.parameters
+    lengths = full.gene.lengths.mean(axis=0)
+    effects = parameters["effect"]
     real = lengths.any(axis=1)
     weight = errors.exon_scores[:, :, :size].sum(axis=(0, 2))
     strays = (
@@ -163,8 +168,10 @@ def estimate_paper(
     `counts` and `gc` are (subject, exon), `lengths` (subject, exon, isoform), and `total` and `group` (subject,).
     Standard errors are from the observed information. `attrs` has the log likelihood, and the effect's statistic.
     """
-    isoforms, raw = lengths.shape[-1], np.stack([gc, gc**2], axis=-1)
-    middle, level = raw.mean(axis=(0, 1)), np.log(counts.sum() / (total @ lengths.sum(axis=(1, 2))))
+    isoforms = lengths.shape[-1]
+    raw = np.stack([gc, gc**2], axis=-1)
+    middle = raw.mean(axis=(0, 1))
+    level = np.log(counts.sum() / (total @ lengths.sum(axis=(1, 2))))
     whitening = np.linalg.inv(np.linalg.cholesky(np.cov(raw.reshape(-1, 2).T))).T
     limits = {name: values[0] for name, values in bounds.of(counts, group[None]).items()}
     fields = counts * 1.0, lengths * 1.0, np.log(total) + level, (raw - middle) @ whitening, group * 1.0

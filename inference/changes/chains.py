@@ -56,7 +56,8 @@ def pattern_chains(
 ) -> xr.DataTree:
     """With a mean for every group. `values` has all the rows, since GaGa shifts them together."""
     normal = isinstance(prior, lnnmv.Prior)
-    values, member = (values if normal else positive(values))[chosen], np.eye(group.max() + 1)[group]
+    values = (values if normal else positive(values))[chosen]
+    member = np.eye(group.max() + 1)[group]
     model = partial(lnnmv.model if normal else gaga.model, block=group, blocks=member.shape[1], prior=prior)
     spread = (
         {"variance": np.full(len(values), prior.typical_variance)}
@@ -74,7 +75,8 @@ def censored_chains(genes: list[Exons], study: Study, ids: pd.Index, seed: int) 
     fits = []
     for exons in genes:
         rows, columns = shape - exons.lengths.shape
-        lengths, counts = np.pad(exons.lengths, [(0, rows), (0, columns)]), np.pad(exons.counts, [(0, 0), (0, rows)])
+        lengths = np.pad(exons.lengths, [(0, rows), (0, columns)])
+        counts = np.pad(exons.counts, [(0, 0), (0, rows)])
         own = make_gene(exons, study)[0]
         gene = make_gene(
             exons._replace(counts=counts, lengths=lengths, gc=np.pad(exons.gc, (0, rows), constant_values=np.nan)),

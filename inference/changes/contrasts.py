@@ -26,7 +26,8 @@ class Rows(NamedTuple):
 
 def prepare(measured: Measured | Usage, design: np.ndarray, values: np.ndarray | None = None) -> Rows:
     """Errors are those expected under the fit: errors taken from the counts themselves would favour high counts."""
-    hat, degrees = design @ np.linalg.pinv(design), len(design) - design.shape[1]
+    hat = design @ np.linalg.pinv(design)
+    degrees = len(design) - design.shape[1]
     error = measured.error(measured.values @ hat)
     values = measured.values if values is None else values
     own = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
@@ -46,7 +47,9 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
     """
     chosen = np.flatnonzero(rows.level >= 0.3 * (len(rows.level) > NOISINESS_ROWS))
     chosen = chosen[evenly(len(chosen), min(NOISINESS_ROWS, max(4 * CELLS // design.shape[1] ** 2, 300)))]
-    values, total, factor = rows.values[chosen], (rows.variance + rows.error)[chosen], np.ones(len(design))
+    values = rows.values[chosen]
+    total = (rows.variance + rows.error)[chosen]
+    factor = np.ones(len(design))
     degrees = len(design) - design.shape[1]
     for _ in range(6 * (degrees > 1)):
         weights = 1 / (total * factor)
@@ -64,7 +67,8 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
 
 def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
     """`added_variance` is that of the normalisation."""
-    weights, size = 1 / (rows.variance + rows.error), max(CELLS // design.shape[1] ** 2, 1)
+    weights = 1 / (rows.variance + rows.error)
+    size = max(CELLS // design.shape[1] ** 2, 1)
     parts = []
     for at in range(0, len(weights), size):
         fitted = regress(rows.values[at : at + size], weights[at : at + size], design)

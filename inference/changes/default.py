@@ -24,7 +24,8 @@ class Analysis(NamedTuple):
 
 def _least_q_value(rows: Contrast, prior: np.ndarray) -> float:
     """Simes' test of no change anywhere, on moderated t statistics."""
-    degrees, usual = np.exp(prior[0]), np.exp(np.interp(rows.level, KNOTS, prior[1:]))
+    degrees = np.exp(prior[0])
+    usual = np.exp(np.interp(rows.level, KNOTS, prior[1:]))
     factor = (rows.squares + degrees * (usual + rows.error) / rows.assumed) / (rows.degrees + degrees)
     # The measurement error is known, so it adds to the degrees of freedom.
     known = (1 + rows.error / usual) ** 2
@@ -63,7 +64,8 @@ def analyse(
     judged, learned, floors = {}, {}, {}
     for name, table in tables.by_name.items():
         judged[name], learned[name], floors[name] = _judge(table, design, threshold, (priors or {}).get(name))
-    verdicts, extra = {name: own.verdict for name, own in judged.items()}, {}
+    verdicts = {name: own.verdict for name, own in judged.items()}
+    extra = {}
     if tables.gene is not None:
         measured = tables.by_name["transcripts"].measured
         assert isinstance(measured, Measured)

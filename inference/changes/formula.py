@@ -146,7 +146,8 @@ def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = (
     as_number = re.search(rf"\bnumber\(\s*`?{re.escape(column)}\b", formula)
     if as_number:
         covariates[column] = covariates[column].astype(float)
-    levels, matrix = _levels(covariates[column], contrast[1:]), np.asarray(full, float)
+    levels = _levels(covariates[column], contrast[1:])
+    matrix = np.asarray(full, float)
 
     def average_row(values: object) -> np.ndarray:
         changed = covariates.assign(**{column: pd.Series(values, covariates.index, covariates[column].dtype)})

@@ -63,14 +63,16 @@ def _marginal(row: Contrast, prior: Array) -> tuple[Array, Array]:
 
 def _evidence(row: Contrast, prior: Array) -> Evidence:
     nodes, joint = _joint(row, prior, np.r_[NO_EFFECT, KINDS])
-    chance, marginal = jax.nn.softmax(joint[1:]), jax.nn.logsumexp(joint, axis=1)
+    chance = jax.nn.softmax(joint[1:])
+    marginal = jax.nn.logsumexp(joint, axis=1)
     means, variances = effect_posterior(row, nodes, KINDS.T[..., None])
     mean = (chance * means).sum(axis=1)
     return Evidence(marginal[1:] - marginal[0], mean, (chance * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
 
 
 def _draw(row: Contrast, seed: Array, prior: Array, kinds: Array, weights: Array) -> tuple[Array, Array]:
-    (nodes, joint), (pick, noise) = _joint(row, prior, kinds), jax.random.split(as_key(seed))
+    nodes, joint = _joint(row, prior, kinds)
+    pick, noise = jax.random.split(as_key(seed))
     chance = jax.nn.softmax(joint + jnp.log(weights)[:, None], axis=None).ravel()
     kind, node = jnp.divmod(jnp.minimum((chance.cumsum() < jax.random.uniform(pick)).sum(), len(chance) - 1), NODES)
     mean, variance = effect_posterior(row, nodes[node], kinds[kind])

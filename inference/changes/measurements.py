@@ -82,7 +82,8 @@ def measure_rows(table: CountTable) -> Measured:
 
 def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]:
     """Each gene's molecules, and each transcript's usage."""
-    total, rows = summing(gene, gene.max() + 1), measure_rows(table)
+    total = summing(gene, gene.max() + 1)
+    rows = measure_rows(table)
     per_fragment = np.exp(-rows.log_length) + 0 * table.counts
     molecules = table.counts * per_fragment
     # A gene with no fragments in a library has there the length that it has in the others.
@@ -93,20 +94,20 @@ def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]
     fragments, padded_molecules = total @ table.counts, padded * per_fragment
     own_variance = molecules * per_fragment if table.variance is None else molecules**2 * table.variance
     covariance = own_variance if table.covariance is None else molecules * table.covariance
-    gene_molecules, gene_variance = total @ molecules + 1e-20, total @ np.nan_to_num(covariance)
+    gene_molecules = total @ molecules + 1e-20
+    gene_variance = total @ np.nan_to_num(covariance)
     log_length = np.log((total @ padded) / (total @ padded_molecules))
     genes = Measured(fragments, log_length, _overdispersion(gene_variance / gene_molecules**2 * fragments, fragments))
 
-    rest, rest_molecules = (
-        np.maximum(fragments[gene] - table.counts, 0),
-        np.maximum(gene_molecules[gene] - molecules, 1e-20),
-    )
+    rest = np.maximum(fragments[gene] - table.counts, 0)
+    rest_molecules = np.maximum(gene_molecules[gene] - molecules, 1e-20)
     rest_length = np.log(
         np.maximum((total @ padded)[gene] - padded, 1e-9)
         / np.maximum((total @ padded_molecules)[gene] - padded_molecules, 1e-12)
     )
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        between, rest_variance = covariance - own_variance, gene_variance[gene] - 2 * covariance + own_variance
+        between = covariance - own_variance
+        rest_variance = gene_variance[gene] - 2 * covariance + own_variance
         odds_variance = (
             own_variance / molecules**2 + rest_variance / rest_molecules**2 - 2 * between / (molecules * rest_molecules)
         )

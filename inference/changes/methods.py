@@ -73,7 +73,8 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
         float
     )[:, ::-1]
     others = others[:, others.std(axis=0) > 0]
-    matrix, found = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2], {}
+    matrix = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2]
+    found = {}
     tested = {
         name: rows._replace(values=rows.values - np.median(rows.values)) for name, (_, rows) in _tested(tables).items()
     }
@@ -96,7 +97,9 @@ def _patterns(model: str, tables: Tables, design: Design, threshold: float, chos
         raise InputError(
             f"--model {model} takes groups alone: remove a batch with --adjust-batch, or use the default model"
         )
-    (group, names), found, chains = pd.factorize(design.covariates[design.column]), {}, None
+    group, names = pd.factorize(design.covariates[design.column])
+    found = {}
+    chains = None
     for name, (_, rows) in _tested(tables).items():
         fitted = (fit_lnnmv if model == "lnnmv" else fit_gaga)(rows.values, group)
         spelled = [

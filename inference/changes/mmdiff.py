@@ -18,7 +18,8 @@ def _nodes(row: Observations, member: Array) -> tuple[Array, Array]:
     """Variances that cover what the libraries that are `member` allow."""
     count = member.sum()
     squares = (member * (row.values - (member * row.values).sum() / count) ** 2).sum() / count + 1e-3
-    width, error = jnp.exp(jnp.minimum(8 / count**0.5 + (12 / count) ** 2, 20)), (member * row.error).sum() / count
+    width = jnp.exp(jnp.minimum(8 / count**0.5 + (12 / count) ** 2, 20))
+    error = (member * row.error).sum() / count
     low = jnp.clip(squares / width / (row.design.shape[1] - 1) ** 2 - error, 1e-3 * jnp.minimum(squares, 1), 10)
     return log_spaced(low, jnp.clip(squares * width, 10 * low, 100 * (1 + squares)), NODES)
 
@@ -39,7 +40,8 @@ def _evidence(values: Array, error: Array, design: Array) -> tuple[Array, Array,
     grids = _nodes(row, design[:, -1] <= 0), _nodes(row, design[:, -1] > 0)
     joint, means, variances = jax.vmap(jax.vmap(changed, (None, 0)), (0, None))(*grids)
     chance = jax.nn.softmax(joint, axis=None)
-    mean, null = (chance * means).sum(), jax.vmap(unchanged)(*_nodes(row, jnp.ones_like(values)))
+    mean = (chance * means).sum()
+    null = jax.vmap(unchanged)(*_nodes(row, jnp.ones_like(values)))
     return jax.nn.logsumexp(joint) - jax.nn.logsumexp(null), mean, (chance * (variances + (means - mean) ** 2)).sum()
 
 

@@ -13,7 +13,8 @@ SHIFTS = np.linspace(-1.5, 1.5, 301)
 
 def _peak(estimates: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
     """Where the unchanged rows' estimates gather, however many change and in whichever direction; and its variance."""
-    middle, width = np.median(estimates), variance + LEAST_WIDTH**2
+    middle = np.median(estimates)
+    width = variance + LEAST_WIDTH**2
     squares = (estimates - middle - SHIFTS[:, None].astype(np.float32)) ** 2
     log_density = np.log(np.exp(-squares / (2 * width)) / np.sqrt(width) + 0.5).sum(axis=1) - SHIFTS**2 / 2
     chance = np.exp(log_density - log_density.max())
@@ -38,7 +39,8 @@ def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float
     coefficients = (values - sizes) @ inverse.T
     residuals = values - sizes - coefficients @ design.T
     sizes += np.median(residuals, axis=0)
-    degrees, squares = len(design) - design.shape[1], (residuals**2).sum(axis=1)
+    degrees = len(design) - design.shape[1]
+    squares = (residuals**2).sum(axis=1)
     variance = (
         (squares + 4 * np.median(squares) / max(degrees - 2 / 3, 1 / 3)) / (degrees + 4) * (inverse[-1] @ inverse[-1])
     )

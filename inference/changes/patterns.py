@@ -42,10 +42,8 @@ class Patterned(NamedTuple):
     def verdict(self, first: int, second: int, threshold: float) -> Verdict:
         """On the mean of one group less that of another."""
         differ, fitted = self.blocks[:, first] != self.blocks[:, second], self.fitted
-        mean, variance = (
-            fitted.mean[..., first] - fitted.mean[..., second],
-            fitted.variance[..., first] + fitted.variance[..., second],
-        )
+        mean = fitted.mean[..., first] - fitted.mean[..., second]
+        variance = fitted.variance[..., first] + fitted.variance[..., second]
         return mix(
             Verdict(*(field[:, differ] for field in (self.chances, mean, variance, beyond(mean, variance, threshold))))
         )
@@ -69,10 +67,8 @@ def _gaga(row: gaga.Groups, prior: gaga.Prior, members: Array) -> ByPattern:
         unevenness = size @ jnp.log(jnp.where(size > 0, member @ row.total / jnp.maximum(size, 1), 1)) - row.log_total
         concentration = prior.shape_concentration + (size.sum() - (size > 0).sum()) / 2
         centre = concentration / (prior.shape_concentration / prior.typical_shape + unevenness)
-        low, high = (
-            centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration),
-            centre * (1 + 8 / concentration**0.5),
-        )
+        low = centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration)
+        high = centre * (1 + 8 / concentration**0.5)
         nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
         joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior) + gaga.shape_prior(
             prior

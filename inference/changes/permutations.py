@@ -21,16 +21,15 @@ def arrangements(group: np.ndarray, stratum: np.ndarray) -> int:
 
 def relabellings(group: np.ndarray, stratum: np.ndarray, wanted: int, seed: int) -> np.ndarray:
     """Labels (relabelling, subject), other than the true ones: all there are, or else `wanted` at random."""
-    members, wanted = (
-        [np.flatnonzero(stratum == kind) for kind in np.unique(stratum)],
-        min(wanted, MOST_CELLS // len(group)),
-    )
+    members = [np.flatnonzero(stratum == kind) for kind in np.unique(stratum)]
+    wanted = min(wanted, MOST_CELLS // len(group))
     if arrangements(group, stratum) <= wanted:
         choices = product(*(combinations(own, int(group[own].sum())) for own in members))
         labels = np.zeros((arrangements(group, stratum), len(group)), np.int8)
         np.put_along_axis(labels, np.array([sum(choice, ()) for choice in choices]), 1, axis=1)
         return labels[(labels != group).any(axis=1)]
-    rng, labels = np.random.default_rng(seed), np.repeat(group[:, None].astype(np.int8), wanted, axis=1)
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(group[:, None].astype(np.int8), wanted, axis=1)
     for own in members:
         labels[own] = rng.permuted(labels[own], axis=0)
     return np.ascontiguousarray(labels.T)
@@ -60,7 +59,8 @@ def p_value(
     if np.count_nonzero(rough) > COARSE // 2:
         return (1 + rough.sum()) / (1 + total)
     # Work down from the top, until a whole round of strata falls short.
-    edges, count = np.unique(np.r_[0, GROWTH ** np.arange(np.log(total) / np.log(GROWTH)), total].astype(int)), 0
+    edges = np.unique(np.r_[0, GROWTH ** np.arange(np.log(total) / np.log(GROWTH)), total].astype(int))
+    count = 0
     for at in range(0, len(edges) - 1, COARSE):
         found = exceeding(edges[at : at + COARSE + 1])
         count += found.sum()

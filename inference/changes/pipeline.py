@@ -66,7 +66,8 @@ def _censored(
         raise InputError("the censored model needs exon counts: give it --fit, made from BAMs or with --exon-counts")
     if not design.sides.all() or choices.fold > 1:
         raise InputError("the censored model compares two groups and no others, with no --fold")
-    genes, labels = censored.read_genes(inputs.fit, inputs.samples.index), tables.by_name["genes"].labels
+    genes = censored.read_genes(inputs.fit, inputs.samples.index)
+    labels = tables.by_name["genes"].labels
     study = censored.make_study(
         design, tables.log_size, Bounds(**choices.censoring), choices.model == "censored-nb", len(genes), choices.seed
     )
@@ -142,7 +143,8 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
     names = [name for name in tables.by_name if name != "usage" or not choices.model.startswith("censored")]
     results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
 
-    libraries, warnings = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column]), []
+    libraries = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column])
+    warnings = []
     for sample, noise in libraries.noisiness[libraries.outlier].items():
         warnings.append(
             f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: "

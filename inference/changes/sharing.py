@@ -33,7 +33,8 @@ class Shared(NamedTuple):
 
 def _gene_log_factors(usage: Judged, gene: np.ndarray, share: np.ndarray) -> np.ndarray:
     """A weighted mean of the isoforms' factors, which holds however they depend on each other."""
-    weight, top = np.sqrt(share) * usage.tested + 1e-12, np.zeros(gene.max() + 1)
+    weight = np.sqrt(share) * usage.tested + 1e-12
+    top = np.zeros(gene.max() + 1)
     np.maximum.at(top, gene, usage.log_factor)
     mean = np.bincount(gene, weight * np.exp(usage.log_factor - top[gene])) / np.bincount(gene, weight)
     return top + np.log(mean + 1e-300)
@@ -71,7 +72,8 @@ def share_evidence(
         chances[several] = softmax(np.pad(states[several], [(0, 0), (1, 0)]) + np.log(weights), axis=1)[:, 1:]
     total_only, usage_only, both = chances[gene].T
 
-    kind, sure = np.searchsorted(SHARE_CLASSES, share), np.where(chances > 0.5, chances, 0)[gene].T
+    kind = np.searchsorted(SHARE_CLASSES, share)
+    sure = np.where(chances > 0.5, chances, 0)[gene].T
     by_share = _taking_part(usage.log_factor, (sure[1] + sure[2]) * usage.tested, kind) * usage.tested
     by_itself = _taking_part(own.log_factor, sure[2] * own.tested, kind)
 

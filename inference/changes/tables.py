@@ -41,7 +41,8 @@ def make_tables(
     counts: CountTable, design: np.ndarray, normalise: str = "peak", batch: np.ndarray | None = None
 ) -> Tables:
     """`batch` (library,) is removed from the values before they are tested."""
-    labels, gene = counts.rows.drop(columns="support", errors="ignore"), None
+    labels = counts.rows.drop(columns="support", errors="ignore")
+    gene = None
     name = "transcripts" if labels.index.name == "transcript_id" else "genes"
     parts: dict[str, tuple[pd.DataFrame, Measured | Usage]] = {name: (labels, basis := measure_rows(counts))}
     if "gene_id" in labels:
@@ -51,7 +52,8 @@ def make_tables(
     if not (enough := is_testable(basis)).any():
         raise InputError("no row has enough fragments to be tested: are these counts, and not TPM or log values?")
 
-    log_size, added = np.log(counts.counts.sum(axis=0) / counts.counts.sum(axis=0).mean()) * (normalise != "none"), 0.0
+    log_size = np.log(counts.counts.sum(axis=0) / counts.counts.sum(axis=0).mean()) * (normalise != "none")
+    added = 0.0
     if normalise == "peak":
         log_size, added = log_sizes(basis.rows(enough), design)
 
@@ -60,7 +62,8 @@ def make_tables(
             measured = measured.scaled(log_size)
         if not (tested := is_testable(measured)).any():
             return Table(labels, measured, tested, None, 0.0)
-        kept, relative = measured.rows(tested), isinstance(measured, Usage)
+        kept = measured.rows(tested)
+        relative = isinstance(measured, Usage)
         values = quantile_normalise(kept.values) if normalise == "quantile" and not relative else kept.values
         values = values if batch is None else merge_batches(values, batch, design)
         return Table(labels, measured, tested, prepare(kept, design, values), 0.0 if relative else added)

@@ -24,7 +24,8 @@ def variance_prior(variance: np.ndarray, degrees: int) -> tuple[float, float]:
 
 def treat(values: np.ndarray, design: np.ndarray, threshold: float) -> pd.DataFrame:
     """`values` (row, library) are natural logs, as is `threshold`. The design's last coefficient is tested."""
-    inverse, degrees = np.linalg.pinv(design), len(design) - design.shape[1]
+    inverse = np.linalg.pinv(design)
+    degrees = len(design) - design.shape[1]
     coefficients = values @ inverse.T
     squares = ((values - coefficients @ design.T) ** 2).sum(axis=1)
     prior_degrees, usual = variance_prior(squares / degrees, degrees)

@@ -52,7 +52,8 @@ def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
 
 def _quantile(verdict: Verdict, level: float) -> np.ndarray:
     """Of a point mass at 0 mixed with a normal."""
-    chance, sd = verdict.chance.astype(float) + 1e-300, np.sqrt(verdict.variance)
+    chance = verdict.chance.astype(float) + 1e-300
+    sd = np.sqrt(verdict.variance)
     below, above = (
         verdict.mean + sd * ndtri(np.clip(mass / chance, 1e-300, 1 - 1e-16)) for mass in (level, level - 1 + chance)
     )

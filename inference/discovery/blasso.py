@@ -34,7 +34,8 @@ def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | N
 
     None if they are too many.
     """
-    starts, ends = {int(path[0]) for path in templates}, {int(path[-1]) for path in templates}
+    starts = {int(path[0]) for path in templates}
+    ends = {int(path[-1]) for path in templates}
     used = locus.counts[:, 2 * locus.bins :].any(axis=0)
     edges = {pair for path in templates for pair in zip(path.tolist(), path[1:].tolist(), strict=False)}
     edges |= set(zip(locus.donor[used].tolist(), locus.graph.acceptor[used].tolist(), strict=True))
@@ -58,7 +59,8 @@ def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | N
 def _trace(locus: Candidates) -> Path:
     """For one library. Isoforms whose penalty is 0 are never chosen."""
     counts, allowed = locus.counts[0], locus.penalty > 0
-    step, isoforms = counts.sum() / locus.exposure.sum(axis=0).max() / STEPS, len(allowed)
+    step = counts.sum() / locus.exposure.sum(axis=0).max() / STEPS
+    isoforms = len(allowed)
     moves = jnp.vstack([jnp.eye(isoforms), -jnp.eye(isoforms)])
 
     def losses(rate: Array) -> Array:
@@ -71,7 +73,8 @@ def _trace(locus: Candidates) -> Path:
         change = step * jnp.vstack([locus.exposure.T, -locus.exposure.T]) * valid[:, None]
         tried = jnp.where(valid, losses(rates(locus, step * units[None]) + change), jnp.inf)
         growth = ((step * trials.clip(0)) ** locus.power - (step * units) ** locus.power).sum(axis=1)
-        objective, forward = tried + jnp.minimum(penalty, 1e30) * growth, tried[:isoforms].argmin()
+        objective = tried + jnp.minimum(penalty, 1e30) * growth
+        forward = tried[:isoforms].argmin()
         descends = (objective.min() < loss - TOLERANCE) & (steps > 0)
         chosen = jnp.where(descends, objective.argmin(), forward)
         penalty = jnp.where(descends, penalty, jnp.minimum(penalty, (loss - tried[forward]) / growth[forward]))

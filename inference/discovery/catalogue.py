@@ -109,10 +109,8 @@ def assemble(
     rows: list[dict[str, Any]], annotation: Annotation, samples: pd.Index, filters: Filters
 ) -> tuple[Annotation, pd.DataFrame, str]:
     """The known and new transcripts, their table, and what was found in a sentence."""
-    known, columns = (
-        annotation.transcripts,
-        ["row", "strand", "junction_reads", "confidence", "nearest", "difference", "transcript_id", "exons"],
-    )
+    known = annotation.transcripts
+    columns = ["row", "strand", "junction_reads", "confidence", "nearest", "difference", "transcript_id", "exons"]
     found = pd.DataFrame(rows, columns=columns).astype(
         {"transcript_id": "str", "difference": "str", "row": int, "strand": int}
     )

@@ -34,10 +34,8 @@ def sparse_posterior(found: Discovery, samples: pd.Index, seed: int) -> xr.DataT
     data = jax.tree.map(
         lambda *values: np.stack(values), *(pad(locus.candidates, events, isoforms) for _, locus in kept)
     )
-    data, start = (
-        data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1)),
-        np.ones((len(kept), len(samples), isoforms)),
-    )
+    data = data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1))
+    start = np.ones((len(kept), len(samples), isoforms))
     for own, (_, locus) in zip(start, kept, strict=True):
         own[:, : len(locus.isoforms)] += np.transpose([isoform.fragments for isoform in locus.isoforms])
     dimensions = {SITE: ["library", "isoform"], "event_counts": ["bias_group", "event"]}

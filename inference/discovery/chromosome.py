@@ -42,7 +42,8 @@ class Reads(NamedTuple):
 
 def _survey(libraries: list[Reads], contig: int, lanes: list[int]) -> tuple[pd.DataFrame, dict[int, np.ndarray]]:
     """The junctions seen, and each lane's covered bins."""
-    tables, ends = [], {lane: np.array([], np.int64) for lane in lanes}
+    tables = []
+    ends = {lane: np.array([], np.int64) for lane in lanes}
     for library in libraries:
         rows = library.load(contig)
         strands = library.strands(rows)
@@ -73,7 +74,8 @@ def chromosome_loci(
     np.cumsum(bases - np.uint8(1) < 2, dtype=np.uint16, out=strong[1:])
     for library in libraries:
         rows = library.load(contig)
-        strands, weight = library.strands(rows), gc_weights(rows, strong, library.gc_bias)
+        strands = library.strands(rows)
+        weight = gc_weights(rows, strong, library.gc_bias)
         for layout, own in tallies:
             own.append(tally(rows, np.flatnonzero(strands * layout.lane >= 0), weight, layout))
     return ((layout, locus) for layout, own in tallies for locus in cut_loci(layout, own))

@@ -73,7 +73,8 @@ def misfits(searched: Searched) -> np.ndarray:
 def _describe(
     searched: Searched, path: np.ndarray, row: int, fragments: np.ndarray, length: float, confidence: float
 ) -> Isoform:
-    locus, jumps = searched.problem.locus, np.flatnonzero(np.diff(path) > 1)
+    locus = searched.problem.locus
+    jumps = np.flatnonzero(np.diff(path) > 1)
     exons = np.c_[locus.edge[path[np.r_[0, jumps + 1]]], locus.edge[path[np.r_[jumps, -1]] + 1]]
     keys = locus.donor * locus.bins + locus.graph.acceptor
     own = np.searchsorted(keys, path[jumps] * locus.bins + path[jumps + 1])
@@ -109,10 +110,8 @@ def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched]
         )
     traces, results = map_loci(blasso.trace_paths, posed, 1), []
     for searched, paths, trace in zip(loci, options, traces, strict=True):
-        (size, statistic), known = (
-            blasso.select(trace, REPEATS),
-            {path.tobytes() for path in searched.problem.locus.known},
-        )
+        size, statistic = blasso.select(trace, REPEATS)
+        known = {path.tobytes() for path in searched.problem.locus.known}
         kept = [paths[at] for at in np.flatnonzero(trace.fragments[size])]
         found = [Found(path, statistic / 2, expit(statistic / 8)) for path in kept if path.tobytes() not in known]
         fitted = fit(searched.problem, [own.path for own in found], searched.fitted.mean, rounds=2)
@@ -129,7 +128,8 @@ def find_isoforms(
         for layout, locus in islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)
     ]
     loci = [searched for searched in loci if searched.found or searched.problem.locus.known]
-    errors, traces = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)]), [None] * len(loci)
+    errors = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)])
+    traces = [None] * len(loci)
     if settings.blasso:
         spliced = [at for at, searched in enumerate(loci) if len(searched.problem.locus.donor)]
         for at, searched, trace in zip(spliced, *_by_blasso([loci[at] for at in spliced], settings), strict=True):
@@ -140,10 +140,8 @@ def find_isoforms(
         locus = problem.locus
         abundance = np.r_[np.delete(fitted.abundance, len(locus.known)), fitted.abundance[len(locus.known)]]
         rows = np.r_[layout.known.rows[locus.known_index], np.full(len(found), -1)]
-        paths, confidence = (
-            locus.known + [own.path for own in found],
-            [1.0] * len(locus.known) + [own.confidence for own in found],
-        )
+        paths = locus.known + [own.path for own in found]
+        confidence = [1.0] * len(locus.known) + [own.confidence for own in found]
         used = np.flatnonzero((abundance[:-1] > 0) | (rows < 0))
         own, lengths = candidates(problem, [paths[at] for at in used], rows[used] < 0, settings.power)
         depth = locus.counts.sum(axis=1, keepdims=True)

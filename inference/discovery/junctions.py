@@ -30,7 +30,9 @@ def merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _wobbles(table: pd.DataFrame) -> np.ndarray:
-    donor, acceptor, reads = table.donor.to_numpy(), table.acceptor.to_numpy(), table.reads.to_numpy()
+    donor = table.donor.to_numpy()
+    acceptor = table.acceptor.to_numpy()
+    reads = table.reads.to_numpy()
     strongest = np.zeros(len(table))
     for step in range(1, min(20, len(table))):
         near = (donor[step:] - donor[:-step] <= WOBBLE) & (np.abs(acceptor[step:] - acceptor[:-step]) <= WOBBLE)

@@ -70,7 +70,8 @@ def _holder(start: np.ndarray, end: np.ndarray, position: np.ndarray) -> np.ndar
 
 def _without_fusions(junctions: pd.DataFrame, known: Known) -> pd.DataFrame:
     low, high = merged(known.start, known.end)
-    left, right = _holder(low, high, junctions.donor.to_numpy() - 1), _holder(low, high, junctions.acceptor.to_numpy())
+    left = _holder(low, high, junctions.donor.to_numpy() - 1)
+    right = _holder(low, high, junctions.acceptor.to_numpy())
     return junctions[(left == right) | (left < 0) | (right < 0)]
 
 
@@ -103,7 +104,8 @@ def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarra
     start, end = merged(np.r_[gene_start, island_start], np.r_[gene_end, island_end])
     cuts = _cuts(gene_start, gene_end, known.start)
     cuts = cuts[(_holder(start, end, cuts - 1) >= 0) & (_holder(start, end, cuts - 1) == _holder(start, end, cuts + 1))]
-    start, end = np.sort(np.r_[start, cuts + 1]), np.sort(np.r_[end, cuts])
+    start = np.sort(np.r_[start, cuts + 1])
+    end = np.sort(np.r_[end, cuts])
     if not len(start):
         return None
 
@@ -115,7 +117,8 @@ def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarra
     borders = np.concatenate(filled)
     edge = np.union1d(edge, borders[np.abs(edge[_nearest(edge, borders)] - borders) > BIN // 2])
     size, middle = np.diff(edge), (edge[1:] + edge[:-1]) // 2
-    locus, exonic = _holder(start, end, middle), _holder(*merged(known.exon_start, known.exon_end), middle) >= 0
+    locus = _holder(start, end, middle)
+    exonic = _holder(*merged(known.exon_start, known.exon_end), middle) >= 0
     parts = np.where((_holder(*filled, middle) >= 0) & (locus >= 0), -(-size // BIN), 1)
     crowding = np.maximum(np.bincount(locus + 1, parts)[locus + 1] / MOST_BINS, 1)
     parts = np.ceil(parts / np.where(exonic, crowding**0.5, crowding**2)).astype(int)

@@ -31,16 +31,23 @@ class Locus(NamedTuple):
 
 def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
     """Those with any fragments."""
-    edge, table, bins = layout.edge, layout.junctions, len(layout.edge) - 1
-    donor, acceptor = np.searchsorted(edge, table.donor) - 1, np.searchsorted(edge, table.acceptor)
-    strand, new = np.array(table.strand, np.int64), table.new.to_numpy(bool)
-    ends, junctions = np.stack([own.ends for own in tallies]), np.stack([own.junctions for own in tallies])
+    edge = layout.edge
+    table = layout.junctions
+    bins = len(layout.edge) - 1
+    donor = np.searchsorted(edge, table.donor) - 1
+    acceptor = np.searchsorted(edge, table.acceptor)
+    strand = np.array(table.strand, np.int64)
+    new = table.new.to_numpy(bool)
+    ends = np.stack([own.ends for own in tallies])
+    junctions = np.stack([own.junctions for own in tallies])
     pairings, pairing_counts = add_up(
         *(np.concatenate([getattr(own, name) for own in tallies]) for name in Tally._fields[2:])
     )
-    (paired_junction, side), paired_bin = np.divmod(pairings // bins, 2), pairings % bins
+    paired_junction, side = np.divmod(pairings // bins, 2)
+    paired_bin = pairings % bins
     steps, first_step = known_paths(layout)
-    depth, known_start = np.r_[0, ends.sum(axis=(0, 1), dtype=float).cumsum()], layout.known.start
+    depth = np.r_[0, ends.sum(axis=(0, 1), dtype=float).cumsum()]
+    known_start = layout.known.start
 
     for low, high in zip(layout.first_bin, layout.last_bin, strict=True):
         if depth[high] == depth[low]:
@@ -48,7 +55,8 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
         first, last = np.searchsorted(donor, [low, high])
         own = np.arange(*np.searchsorted(paired_junction, [first, last]))
         own = own[(paired_bin[own] >= low) & (paired_bin[own] < high)]
-        plain, phased = 2 * (high - low) + last - first, np.where(new[first:last], new[first:last].cumsum() - 1, -1)
+        plain = 2 * (high - low) + last - first
+        phased = np.where(new[first:last], new[first:last].cumsum() - 1, -1)
         phase = np.full((new[first:last].sum(), 2, high - low), plain + len(own), np.int32)
         phase[phased[paired_junction[own] - first], side[own], paired_bin[own] - low] = plain + np.arange(len(own))
         sides = ends[:, :, low:high].sum(axis=(0, 2), dtype=float)

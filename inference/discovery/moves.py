@@ -67,7 +67,9 @@ def _gain(basis: Basis, event: np.ndarray, rate: np.ndarray, along: np.ndarray) 
 
 @njit(cache=True, nogil=True)
 def _cost_and_chain(guide: Guide, path: np.ndarray, event: np.ndarray, bins: int) -> tuple[float, np.uint64]:
-    cost, chain, previous = guide.end_cost[0, path[0]] + guide.end_cost[1, path[-1]], np.uint64(1), -1
+    cost = guide.end_cost[0, path[0]] + guide.end_cost[1, path[-1]]
+    chain = np.uint64(1)
+    previous = -1
     for junction in event[2 * len(path) :] - 2 * bins:
         if junction < len(guide.donor):
             cost += NEW_PAIR_COST * (previous >= 0 and not guide.follows[previous, junction])
@@ -108,7 +110,8 @@ def _neighbours(graph: Graph, guide: Guide, path: np.ndarray, templates: np.ndar
             found.append(np.concatenate((path[: step - 1], np.arange(path[step - 1], path[step]), path[step:])))
     for left, right in edges:
         if (on[left] or on[right]) and not (on[left] and on[right] and path[np.searchsorted(path, left) + 1] == right):
-            before, after = walk(guide.onward[0], left, on)[::-1], walk(guide.onward[1], right, on)
+            before = walk(guide.onward[0], left, on)[::-1]
+            after = walk(guide.onward[1], right, on)
             head = path[: np.searchsorted(path, before[0]) * on[before[0]]]
             tail = path[np.searchsorted(path, after[-1]) + 1 if on[after[-1]] else len(path) :]
             found.append(np.concatenate((head, before, after, tail)))
@@ -143,14 +146,19 @@ def _scored(
     graph: Graph, protocol: Protocol, guide: Guide, basis: Basis, templates: np.ndarray, path: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The path's neighbours, their scores, and a hash of each one's intron chain."""
-    paths, room = _neighbours(graph, guide, path, templates), graph.events + 2 * len(graph.size)
-    event, rate, along = np.empty(room, np.int64), np.empty(room), np.empty(len(basis.abundance))
-    scores, chains = np.full(len(paths), -np.inf), np.zeros(len(paths), np.uint64)
+    paths = _neighbours(graph, guide, path, templates)
+    room = graph.events + 2 * len(graph.size)
+    event = np.empty(room, np.int64)
+    rate = np.empty(room)
+    along = np.empty(len(basis.abundance))
+    scores = np.full(len(paths), -np.inf)
+    chains = np.zeros(len(paths), np.uint64)
     for index in range(len(paths)):
         used = expose_path(graph, protocol, paths[index], event, rate)
         if used > 0 and protocol.shorter[min(graph.size[paths[index]].sum(), MAX_FRAGMENT)] >= LEAST_FITTING:
             cost, chain = _cost_and_chain(guide, paths[index], event[:used], len(graph.size))
-            scores[index], chains[index] = _gain(basis, event[:used], rate[:used], along) - cost, chain
+            scores[index] = _gain(basis, event[:used], rate[:used], along) - cost
+            chains[index] = chain
     return paths, scores, chains
 
 

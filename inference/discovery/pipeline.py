@@ -116,7 +116,8 @@ def _run(
     annotation, rows = study.annotation, study.annotation.transcripts
     columns = np.arange(len(rows)), rows.family.to_numpy(), rows.strand.to_numpy(np.int64), annotation.first_exon
     known = Known(*columns, annotation.exon_start % CONTIG_STRIDE, annotation.exon_end % CONTIG_STRIDE)
-    contigs, owner = contigs[np.argsort(-study.depth[contigs], kind="stable")], rows.start.to_numpy() // CONTIG_STRIDE
+    contigs = contigs[np.argsort(-study.depth[contigs], kind="stable")]
+    owner = rows.start.to_numpy() // CONTIG_STRIDE
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
     found, kept, misfits = zip(
         *workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts), strict=True
@@ -140,7 +141,8 @@ def discover_isoforms(
 
     Bias is learned on the annotation, or on a rough assembly if there is none; then how much bias that leaves.
     """
-    study, samples = _study(annotation, evidence, fasta, scratch), pd.Index(evidence)
+    study = _study(annotation, evidence, fasta, scratch)
+    samples = pd.Index(evidence)
     pilot, everything = _pilot(study), Filters(0, 0)
     strands, lengths, paired = zip(
         *workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries), strict=True

@@ -50,19 +50,21 @@ class Found(NamedTuple):
 
 
 def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
-    graph, bins, junctions = locus.graph, locus.bins, len(locus.donor)
-    end_cost, follows = (
-        np.full((2, bins), NEW_END_COST * bool(locus.known)),
-        np.full((junctions, junctions), not locus.known),
-    )
+    graph = locus.graph
+    bins = locus.bins
+    junctions = len(locus.donor)
+    end_cost = np.full((2, bins), NEW_END_COST * bool(locus.known))
+    follows = np.full((junctions, junctions), not locus.known)
     for path in locus.known:
         end_cost[[0, 1], path[[0, -1]]] = 0
         mark_follows(graph, path, follows)
     # Reads from one bin into the next: what the thinner of the two holds, and no junction accounts for.
     density = (counts[:bins] + counts[bins : 2 * bins]) * protocol.read_length
     density, reads = density / graph.size, counts[2 * bins : 2 * bins + junctions]
-    left, right = np.r_[np.arange(bins - 1), locus.donor], np.r_[np.arange(1, bins), graph.acceptor]
-    flow, onward = np.r_[np.minimum(density[:-1], density[1:]), reads], np.full((2, bins), -1)
+    left = np.r_[np.arange(bins - 1), locus.donor]
+    right = np.r_[np.arange(1, bins), graph.acceptor]
+    flow = np.r_[np.minimum(density[:-1], density[1:]), reads]
+    onward = np.full((2, bins), -1)
     for side, (source, target) in enumerate([(right, left), (left, right)]):
         order = np.argsort(flow)
         order = order[flow[order] > 0.05 * density[source[order]]]
@@ -73,8 +75,11 @@ def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
 def pose(
     locus: Locus, protocol: Protocol, bias_variance: float, libraries: np.ndarray | slice = slice(None)
 ) -> Problem:
-    counts, bins, junctions = locus.pooled(libraries), locus.bins, len(locus.donor)
-    say, variance = np.full(len(counts), 1 / REPEATS), np.full(len(counts), bias_variance)
+    counts = locus.pooled(libraries)
+    bins = locus.bins
+    junctions = len(locus.donor)
+    say = np.full(len(counts), 1 / REPEATS)
+    variance = np.full(len(counts), bias_variance)
     say[2 * bins : 2 * bins + junctions] *= locus.graph.phased < 0
     size = np.r_[locus.graph.size, locus.graph.size, np.full(len(counts) - 2 * bins, protocol.read_length)]
     variance *= np.clip(80 / size, 1, 4)  # a short stretch has fewer bases to even its bias out
@@ -117,10 +122,8 @@ def _seeds(problem: Problem, fitted: Fitted, paths: list[np.ndarray]) -> list[np
     excess = (problem.counts - fitted.mean - problem.noise) / np.sqrt(
         fitted.mean + 1 + problem.bias_variance * fitted.mean**2
     )
-    by_junction, by_bin = (
-        excess[2 * bins : 2 * bins + len(locus.donor)],
-        (excess[:bins] + excess[bins : 2 * bins]) / 2**0.5,
-    )
+    by_junction = excess[2 * bins : 2 * bins + len(locus.donor)]
+    by_bin = (excess[:bins] + excess[bins : 2 * bins]) / 2**0.5
     pairs = [
         (locus.donor[at], locus.graph.acceptor[at])
         for at in np.argsort(-by_junction)[:SEEDS]
@@ -129,7 +132,8 @@ def _seeds(problem: Problem, fitted: Fitted, paths: list[np.ndarray]) -> list[np
     pairs += [(at, at) for at in np.argsort(-by_bin)[:1] if by_bin[at] > SURPRISE]
     nowhere = np.zeros(bins, bool)
     seeds = [np.union1d(walk(onward[0], left, nowhere), walk(onward[1], right, nowhere)) for left, right in pairs]
-    present, abundance = [*locus.known, *paths], np.delete(fitted.abundance, len(locus.known))
+    present = [*locus.known, *paths]
+    abundance = np.delete(fitted.abundance, len(locus.known))
     return seeds + [present[at] for at in np.argsort(-abundance)[: SEEDS - 1] if abundance[at] > 0.1 * abundance.sum()]
 
 
@@ -155,7 +159,8 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
     found: list[Found] = []
 
     def best(seeds: list[np.ndarray], others: list[np.ndarray], basis: Basis) -> Found:
-        templates, top = _templates(locus, others), Found(np.zeros(0), -np.inf, 0)
+        templates = _templates(locus, others)
+        top = Found(np.zeros(0), -np.inf, 0)
         for seed in seeds:
             own = Found(*climb(locus.graph, problem.protocol, problem.guide, basis, templates, seed, 0.0))
             if (top := max(top, own, key=lambda found: found.score)).score > PLAIN:
@@ -175,7 +180,8 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
         found, pending = [], paths
         while pending:
             others = [own.path for own in found] + pending[1:]
-            own, pending = best(pending[:1], others, fit(problem, others, fitted.mean, rounds=2).basis), pending[1:]
+            own = best(pending[:1], others, fit(problem, others, fitted.mean, rounds=2).basis)
+            pending = pending[1:]
             if own.score > ISOFORM_COST:
                 found.append(own._replace(confidence=own.confidence * _chance_real(problem, own)))
         paths = [own.path for own in found]

@@ -17,7 +17,9 @@ def shared_bases(exons: np.ndarray, others: np.ndarray) -> int:
 
 def likeness(exons: np.ndarray, others: np.ndarray) -> tuple[int, float]:
     """Greater for a nearer transcript: by introns in common less those that are not, then by overlap."""
-    own, theirs, shared = set(introns(exons)), set(introns(others)), shared_bases(exons, others)
+    own = set(introns(exons))
+    theirs = set(introns(others))
+    shared = shared_bases(exons, others)
     return 2 * len(own & theirs) - len(own ^ theirs), shared / (np.diff(exons).sum() + np.diff(others).sum() - shared)
 
 
@@ -42,10 +44,8 @@ def differences(exons: np.ndarray, known: np.ndarray, strand: int) -> str:
     for side, name in enumerate(["donor", "acceptor"][:: strand or 1]):
         # The same exon, cut at another site.
         mine, others = (exons[:-1], known[:-1]) if side == 0 else (exons[1:], known[1:])
-        fresh, lost = (
-            mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])],
-            others[~np.isin(others[:, 1 - side], mine[:, 1 - side])],
-        )
+        fresh = mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])]
+        lost = others[~np.isin(others[:, 1 - side], mine[:, 1 - side])]
         fixed = [intron[1 - side] for intron in own if intron[side] in fresh[:, 1 - side]]
         kinds += [f"other {name} site"] * bool(
             shared_bases(fresh, lost) and any(intron[1 - side] in fixed for intron in theirs)

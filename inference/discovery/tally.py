@@ -32,7 +32,8 @@ def _strong_shares(rows: Fragments, strong: np.ndarray, out: np.ndarray) -> None
             start, end = (rows.right_start[row], rows.end[row]) if mate else (rows.start[row], rows.left_end[row])
             while end < len(strong):
                 begin = links[chain, ACCEPTOR] if chain else start
-                found, bases = found + int(np.uint16(strong[end] - strong[begin])), bases + end - begin
+                found = found + int(np.uint16(strong[end] - strong[begin]))
+                bases = bases + end - begin
                 if not chain:
                     break
                 end, chain = links[chain, DONOR], links[chain, BEFORE]
@@ -58,7 +59,10 @@ def _tally(
     out: Tally,
 ) -> int:
     """Return the number of pairings, or -1 if there is no room for them."""
-    links, bins, used, at = rows.links, len(edge) - 1, 0, np.zeros(2, np.int64)
+    links = rows.links
+    bins = len(edge) - 1
+    used = 0
+    at = np.zeros(2, np.int64)
     for row in chosen:
         if rows.start[row] < edge[0] or rows.end[row] > edge[-1]:
             continue
@@ -79,7 +83,8 @@ def _tally(
                 for side in range(2 * (new[junction] and not again)):
                     if used == len(out.pairings):
                         return -1
-                    out.pairings[used], out.pairing_counts[used] = (2 * junction + side) * bins + at[side], weight[row]
+                    out.pairings[used] = (2 * junction + side) * bins + at[side]
+                    out.pairing_counts[used] = weight[row]
                     used += shown[side]
     return used
 
@@ -91,7 +96,8 @@ def tally(rows: Fragments, chosen: np.ndarray, weight: np.ndarray, layout: Layou
     )
     own = rows.links[:, DONOR].astype(np.int64) << 32 | rows.links[:, ACCEPTOR]
     junction_of = np.where(keys[at := np.searchsorted(keys, own)] == own, at, -1)
-    new, room = np.array(layout.junctions.new, bool), len(chosen) // 4 + 1024
+    new = np.array(layout.junctions.new, bool)
+    room = len(chosen) // 4 + 1024
     while True:
         out = Tally(np.zeros((2, len(layout.edge) - 1)), np.zeros(len(new)), np.empty(room, np.int64), np.empty(room))
         if (used := _tally(rows, chosen, weight, layout.edge, junction_of, new, out)) >= 0:

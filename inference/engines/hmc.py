@@ -28,14 +28,16 @@ def draw(
     metric = make_metric(*curvature(mode, data))
     to_momentum, to_velocity = dynamics(metric)
     leniency = max(len(metric.blocks) / EXACT_BLOCKS, 1)
-    objective, stop = energy(model, data), WARMUP + (draws if wanted is None else wanted)
+    objective = energy(model, data)
+    stop = WARMUP + (draws if wanted is None else wanted)
     force = jax.grad(lambda position: -objective(unflatten(position)))
     luck = jax.random.uniform(key, (WARMUP + draws, len(start) + 2), minval=1e-7)
     momenta = jax.vmap(to_momentum)(2**0.5 * jax.lax.erf_inv(2 * luck[:, 2:] - 1))
 
     def transition(index: Array, carry: Any) -> Any:
         position, potential, log_step, positions, accepted = carry
-        step, first = jnp.exp(log_step) * (0.6 + 0.8 * luck[index, 0]), momenta[index]
+        step = jnp.exp(log_step) * (0.6 + 0.8 * luck[index, 0])
+        first = momenta[index]
 
         def leapfrog(_: int, state: Any) -> Any:
             midway, momentum, _ = state
@@ -51,7 +53,8 @@ def draw(
         gain = potential - proposed + (first @ state[2] - last @ velocity) / 2
         acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain / leniency, 0)))
         moved = luck[index, 1] < acceptance
-        position, potential = jnp.where(moved, proposal, position), jnp.where(moved, proposed, potential)
+        position = jnp.where(moved, proposal, position)
+        potential = jnp.where(moved, proposed, potential)
         log_step += (index < WARMUP) * (acceptance - ACCEPTANCE) * 2 / (index + 3)
         positions = jax.lax.dynamic_update_index_in_dim(positions, position, index, 0)
         return position, potential, log_step, positions, accepted + (index >= WARMUP) * acceptance

@@ -34,7 +34,8 @@ def _newton_direction(curvature: Curvature, data: Any) -> optax.GradientTransfor
 
     def update(gradient: Any, earlier: Any, parameters: Any = None) -> tuple[Parameters, tuple[Array, Array]]:
         slope, unflatten = ravel_pytree(gradient)
-        position, metric = ravel_pytree(parameters)[0], make_metric(*curvature(parameters, data))
+        position = ravel_pytree(parameters)[0]
+        metric = make_metric(*curvature(parameters, data))
         moved, change = position - earlier[0], slope - earlier[1]
         trusted = (moved @ change > 0) & (jnp.abs(moved).max() < SHORT_STEP)
         scale = jnp.where(trusted, 1 / (moved @ change), 0)

@@ -68,7 +68,8 @@ def _terms(anchor: int, has_genome: bool) -> list[Term]:
 
 def _draw_lengths(frequency: np.ndarray, most: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A length for each element of `most`, and no greater than it."""
-    cumulative, steps = frequency.cumsum() / frequency.sum(), 1 << 14
+    cumulative = frequency.cumsum() / frequency.sum()
+    steps = 1 << 14
     quantiles = np.searchsorted(cumulative, (np.arange(steps) + 0.5) / steps).astype(np.int32)
     reach = (steps * cumulative).astype(np.float32).take(most, mode="clip")
     drawn = quantiles.take((rng.random(most.shape, np.float32) * reach).astype(np.int32), mode="clip")
@@ -94,7 +95,8 @@ def _values(
     loci: Loci, sequences: Sequences, isoform: np.ndarray, start: np.ndarray, length: np.ndarray
 ) -> dict[tuple[str, tuple[int, ...]], np.ndarray]:
     """Where each fragment falls in each row of each field of `Bias`."""
-    minus, rest = (loci.strand[isoform] < 0)[:, None], loci.length[isoform, None].astype(np.int32) - start - length
+    minus = (loci.strand[isoform] < 0)[:, None]
+    rest = loci.length[isoform, None].astype(np.int32) - start - length
     values = {("length", ()): length, ("position", (0,)): np.where(minus, rest, start)}
     values["position", (1,)] = np.where(minus, start, rest)
     if len(sequences.hexamer):
@@ -133,12 +135,14 @@ def learn_bias(
 
     `stated_length` is a mean and sd, used unless the library has pairs.
     """
-    rng, frequency = np.random.default_rng(0), protocol.paired_lengths(loci, placed)
+    rng = np.random.default_rng(0)
+    frequency = protocol.paired_lengths(loci, placed)
     basis = "pairs" if frequency is not None else "stated" if stated_length else "default"
     if frequency is None:
         frequency = gamma_lengths(*stated_length or protocol.DEFAULT_LENGTH)
     bias = plain = no_bias(frequency, sense)
-    placed, abundance = thin(placed, FRAGMENTS, rng), np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
+    placed = thin(placed, FRAGMENTS, rng)
+    abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
     terms: list[Term] = []
     for sweeps in EM_SWEEPS:
         exposed = exposure(loci, sequences, bias)

@@ -8,7 +8,8 @@ IMAGINED_GENES = 3.0  # spread evenly over the grid, so that no value is ever ru
 
 def learn_weights(log_evidence: np.ndarray) -> np.ndarray:
     """The share of genes at each grid point, by EM, from `log_evidence` (gene, point)."""
-    evidence, points = softmax(log_evidence, axis=1), log_evidence.shape[1]
+    evidence = softmax(log_evidence, axis=1)
+    points = log_evidence.shape[1]
     weights = np.full(points, 1 / points)
     for _ in range(200):
         counts = weights * ((1 / (evidence @ weights)) @ evidence) + IMAGINED_GENES / points

@@ -35,10 +35,12 @@ def thin(placed: Placements, budget: int, rng: np.random.Generator) -> Placement
 
 def describe(loci: Loci, placed: Placements, chosen: np.ndarray) -> Origins:
     """The fragments whose `chosen` option is a spliced isoform. -1 chooses none."""
-    locus, options = owners(placed.first_fragment), placed.options.take(chosen)
+    locus = owners(placed.first_fragment)
+    options = placed.options.take(chosen)
     isoform = loci.first_isoform[locus] + options["isoform"]
     kept = np.flatnonzero((chosen >= 0) & (loci.transcript.take(isoform, mode="clip") >= 0))
-    fragments, options = placed.fragments.take(kept), options.take(kept)
+    fragments = placed.fragments.take(kept)
+    options = options.take(kept)
     left = np.maximum(fragments["start"] - options["left_shift"], 0)
     right = np.maximum(options["right_shift"] - fragments["end"], 0)
     known = fragments["left_known"], fragments["right_known"]
@@ -53,7 +55,9 @@ def _draw(
 ) -> None:  # fmt: skip
     for sweep in range(sweeps + 1):
         for row in range(len(chosen)):
-            low, high, total = np.uint64(first_weight[row]), np.uint64(first_weight[row + 1]), np.float32(1e-30)
+            low = np.uint64(first_weight[row])
+            high = np.uint64(first_weight[row + 1])
+            total = np.float32(1e-30)
             for at in range(low, high):
                 total += weights[at] * abundance[isoform[at]]
             remaining = luck[row] * total

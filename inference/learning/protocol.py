@@ -63,7 +63,8 @@ def single_lengths(loci: Loci, origins: Origins) -> np.ndarray | None:
     seen = np.bincount(room[(size >= RAMP) & (room > 0) & (room < RAMP)], minlength=RAMP)
     if seen.sum() < LEAST_RAMP_READS:
         return None
-    means, spreads = range(80, 450, 10), (0.1, 0.15, 0.2, 0.3, 0.4)
+    means = range(80, 450, 10)
+    spreads = (0.1, 0.15, 0.2, 0.3, 0.4)
     candidates = np.array([gamma_lengths(mean, mean * spread) for mean in means for spread in spreads])
     ramps = candidates.cumsum(axis=1)[:, None, :RAMP] + 0.01
     ramps = ramps * np.exp(np.linspace(-1, 1, 21)[:, None] * np.arange(RAMP) / RAMP)  # on any slope of coverage

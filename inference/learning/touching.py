@@ -26,7 +26,8 @@ def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_
     """From bins in order of `gene`. The fragment length is learned unless it is stated."""
     depth = np.bincount(gene, counts)[gene]
     kept = np.flatnonzero((depth >= EQUAL_SAY / 4) & (np.bincount(gene)[gene] > 2))[:MOST_BINS]
-    reach, gene = Reach(*(values[kept] for values in reach)), np.unique(gene[kept], return_inverse=True)[1]
+    reach = Reach(*(values[kept] for values in reach))
+    gene = np.unique(gene[kept], return_inverse=True)[1]
     counts = counts[kept] * np.minimum(EQUAL_SAY / depth[kept], 1)
 
     def touching(layout: str, deviations: np.ndarray) -> Touching:

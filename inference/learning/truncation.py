@@ -32,7 +32,8 @@ def long_weights(loci: Loci, placed: Placements, fits: np.ndarray, truncation: T
     fragments = placed.fragments
     choices = fragments["last_option"] - fragments["first_option"]
     own = spans(fragments["first_option"], choices)
-    options, isoform = placed.options[own], option_isoforms(loci, placed)[own]
+    options = placed.options[own]
+    isoform = option_isoforms(loci, placed)[own]
     left = np.repeat(fragments["start"], choices) - options["left_shift"]
     right = options["right_shift"] - np.repeat(fragments["end"], choices)
     densities = end_densities(truncation, *_ends(loci, isoform, left, right))
@@ -40,7 +41,8 @@ def long_weights(loci: Loci, placed: Placements, fits: np.ndarray, truncation: T
 
 
 def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: float) -> Truncation:
-    rng, truncation = np.random.default_rng(0), even_truncation(sense)
+    rng = np.random.default_rng(0)
+    truncation = even_truncation(sense)
     placed = thin(placed, min(READS, READS_PER_LOCUS * int(np.count_nonzero(np.diff(placed.first_fragment)))), rng)
     abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
     for _ in range(ROUNDS):
@@ -48,7 +50,8 @@ def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: fl
         origins = draw_origins(loci, placed, weights, np.full_like(abundance, EXPOSURE), abundance, 10, rng)
         ends = _ends(loci, origins.isoform, origins.left, origins.right)
         for _ in range(3):
-            densities, counts = end_densities(truncation, *ends), np.zeros_like(truncation.chances)
+            densities = end_densities(truncation, *ends)
+            counts = np.zeros_like(truncation.chances)
             np.add.at(
                 counts, np.searchsorted(LENGTH_CLASSES, ends.size), densities / densities.sum(axis=2, keepdims=True)
             )

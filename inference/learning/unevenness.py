@@ -20,7 +20,8 @@ def variance_evidence(residuals: Residuals, window_counts: np.ndarray, window_ba
 
     Each library's prior can move Z by about half a fragment, all in one direction. That is not bias either.
     """
-    expected, sharing = residuals.mean_count + 0.5, residuals.assigned.shape[1] / window_counts.shape[1]
+    expected = residuals.mean_count + 0.5
+    sharing = residuals.assigned.shape[1] / window_counts.shape[1]
     noise = 1 / expected + (sharing / 2 / np.minimum(expected, window_counts + 0.5)) ** 2
     variance = 1 / bias_shape(window_bases[:, None], VARIANCES[:, None, None, None]) + noise
     misfit = np.log((window_counts + 0.5) / expected) ** 2 / variance

@@ -85,7 +85,8 @@ def pca(result: Any, by: str = "condition") -> Figure:
     else:
         from data.store import stored_samples
 
-        counts, sheet = result["unpooled"].gene_counts.values, stored_samples(result)
+        counts = result["unpooled"].gene_counts.values
+        sheet = stored_samples(result)
         places = principal_components(
             np.log(counts / counts.sum(axis=1, keepdims=True) * counts.sum() / len(counts) + 5).T
         )

@@ -14,7 +14,8 @@ def new_isoforms(result: Result, gene: str) -> Figure:
     chosen = result.select(gene)
     if chosen.exons.empty:
         raise InputError(f"{gene} has no new isoform")
-    rows, exons = chosen.isoforms[~chosen.isoforms.index.duplicated()][:MOST_ISOFORMS], chosen.exons[["start", "end"]]
+    rows = chosen.isoforms[~chosen.isoforms.index.duplicated()][:MOST_ISOFORMS]
+    exons = chosen.exons[["start", "end"]]
     knots = squeezed_axis(*exons.to_numpy().T)
     page, ((panel,),) = canvas(size=(8, 0.7 + 0.28 * len(rows)))
     drawn = {f"{name}  {tpm:.3g} TPM": np.interp(exons.loc[[name]], *knots) for name, tpm in rows.tpm.items()}
@@ -30,10 +31,8 @@ def sparsity_path(result: Result, gene: str | None = None) -> Figure:
     paths = result.sparsity_paths
     paths = paths[paths.gene_id == (paths if gene is None else result.select(gene).isoforms).gene_id.iloc[0]]
     page, ((left, right),) = canvas(1, 2)
-    fragments, sizes = (
-        paths.pivot_table("fragments", "isoforms", "candidate", fill_value=0),
-        paths.groupby("isoforms").first(),
-    )
+    fragments = paths.pivot_table("fragments", "isoforms", "candidate", fill_value=0)
+    sizes = paths.groupby("isoforms").first()
     left.plot(fragments, ".-")
     left.set_xticks(
         sizes.index, [f"{size}\n{penalty:.2g}" for size, penalty in sizes.penalty.clip(0).items()], fontsize=8

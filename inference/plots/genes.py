@@ -24,9 +24,11 @@ class Gene(NamedTuple):
 
 def _gene(fit: xr.DataTree, name: str) -> Gene:
     """If it lies in several places, its first."""
-    index, stored = int(find_genes(fit, [name]).argmax()), fit["annotation"]
+    index = int(find_genes(fit, [name]).argmax())
+    stored = fit["annotation"]
     rows = np.flatnonzero(fit["transcripts"].gene_index.values[stored.transcript_index.values] == index)
-    first, transcripts = np.r_[0, stored.exon_count.values.cumsum()], stored.transcript_index.values[rows]
+    first = np.r_[0, stored.exon_count.values.cumsum()]
+    transcripts = stored.transcript_index.values[rows]
     exons = [
         np.c_[stored.exon_start[first[row] : first[row + 1]], stored.exon_end[first[row] : first[row + 1]]]
         for row in rows
@@ -45,7 +47,8 @@ def _gene(fit: xr.DataTree, name: str) -> Gene:
 
 def _counted(fit: xr.DataTree, kind: str, gene: Gene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The start, end and counts (library, ...) of the gene's exon pieces or its junctions."""
-    group, exons = fit[f"{kind}s"].dataset, np.concatenate(list(gene.exons.values()))
+    group = fit[f"{kind}s"].dataset
+    exons = np.concatenate(list(gene.exons.values()))
     start, end = group.start.values, group.end.values
     own = np.flatnonzero((start >= exons.min()) & (end <= exons.max()))
     if kind == "exon":
@@ -63,10 +66,8 @@ def _draw_coverage(panel: Axes, pieces: tuple, junctions: tuple, shade: str) -> 
     panel.bar(start, density, end - start, align="edge", color=shade, alpha=0.6, linewidth=0)
     for rank, at in enumerate(np.argsort(-reads)[:MOST_JUNCTIONS]):
         if reads[at] >= max(0.03 * reads.max(), 0.5):
-            along, height = (
-                np.linspace(0, 1, 20),
-                top * (1.1 + 0.5 * (acceptor[at] - donor[at]) / (end.max() - start.min()) + 0.15 * (rank % 2)),
-            )
+            along = np.linspace(0, 1, 20)
+            height = top * (1.1 + 0.5 * (acceptor[at] - donor[at]) / (end.max() - start.min()) + 0.15 * (rank % 2))
             across = donor[at] + along * (acceptor[at] - donor[at])
             panel.plot(
                 across,
@@ -85,7 +86,8 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     """
     own, samples = _gene(fit, name), stored_samples(fit)
     groups = (samples.get(by, pd.Series("all", samples.index)) if isinstance(by, str) else by).reindex(samples.index)
-    names, shown = groups.dropna().unique()[:MOST_GROUPS], dict(list(own.exons.items())[:MOST_ISOFORMS])
+    names = groups.dropna().unique()[:MOST_GROUPS]
+    shown = dict(list(own.exons.items())[:MOST_ISOFORMS])
     heights = [1] * len(names) + [0.5 + 0.3 * len(shown)]
     page, panels = canvas(
         len(heights),
@@ -96,7 +98,8 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
         sharex="col",
     )
     knots = squeezed_axis(*np.concatenate(list(own.exons.values())).T)
-    (start, end, counts), (donor, acceptor, reads) = _counted(fit, "exon", own), _counted(fit, "junction", own)
+    start, end, counts = _counted(fit, "exon", own)
+    donor, acceptor, reads = _counted(fit, "junction", own)
     shares = fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=own.transcripts[:MOST_ISOFORMS]).load()
     place = np.argsort(np.argsort(pd.factorize(groups)[0], kind="stable")) / max(len(groups) - 1, 1) * 0.7 - 0.35
     for index, group in enumerate(names):

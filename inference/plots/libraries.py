@@ -31,14 +31,19 @@ def fates(fit: xr.DataTree) -> Figure:
 def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
     """The exon pieces of deep genes that have one dominant isoform, placed from its 3' end."""
     stored, exons = fit["annotation"].dataset, fit["exons"].dataset
-    counts, gene = fit["unpooled"].counts[:12].values.sum(axis=0), fit["transcripts"].gene_index.values
+    counts = fit["unpooled"].counts[:12].values.sum(axis=0)
+    gene = fit["transcripts"].gene_index.values
     lone = np.flatnonzero(
         (counts >= np.maximum(0.9 * np.bincount(gene, counts)[gene], LEAST_FRAGMENTS))
         & (fit["transcripts"].length.values > 600)
     )
     rows = np.flatnonzero(np.isin(stored.transcript_index.values, lone[:: 1 + len(lone) // GENES]))
-    first, order = np.r_[0, stored.exon_count.values.cumsum()], np.argsort(exons.start.values)
-    starts, ends, strands, parts = stored.exon_start.values, stored.exon_end.values, stored.strand.values, []
+    first = np.r_[0, stored.exon_count.values.cumsum()]
+    order = np.argsort(exons.start.values)
+    starts = stored.exon_start.values
+    ends = stored.exon_end.values
+    strands = stored.strand.values
+    parts = []
     start, end, strand = (exons[name].values[order] for name in ("start", "end", "strand"))
     for row in rows:
         own = np.concatenate(
@@ -79,14 +84,10 @@ def bias(fit: xr.DataTree) -> Figure:
     panels[0, 1].set(xlabel="Fragment GC, %", xlim=(20, 80), ylim=(0, None))
     panels[0, 2].set(xlabel="Fragment length", xlim=(0, 600), yticks=[])
 
-    pieces, mean = (
-        _lone_pieces(fit),
-        libraries[["position_bias", "gc_bias", "fragment_mean"]].isel(library=slice(12)).mean("library"),
-    )
-    position, length = (
-        np.array([np.interp(np.arange(1 << 15), mean.distance, own) for own in mean.position_bias.values]),
-        int(mean.fragment_mean),
-    )
+    pieces = _lone_pieces(fit)
+    mean = libraries[["position_bias", "gc_bias", "fragment_mean"]].isel(library=slice(12)).mean("library")
+    position = np.array([np.interp(np.arange(1 << 15), mean.distance, own) for own in mean.position_bias.values])
+    length = int(mean.fragment_mean)
     # A piece's fragments reach beyond it, so its own GC counts only in part.
     around = pieces.gc.groupby(pieces.row).transform("mean")
     gc = around + (pieces.gc - around) * pieces.bases / (pieces.bases + length)

@@ -37,7 +37,8 @@ def finish_move(out: Path) -> None:
     """Put committed results in place: first all the old ones go, then the new ones come."""
     committed = out / COMMITTED
     if (committed / MANIFEST).exists():
-        new, replaced = _names(_manifest(committed)), committed / ".replaced"
+        new = _names(_manifest(committed))
+        replaced = committed / ".replaced"
         replaced.mkdir(exist_ok=True)
         arriving = {name for name in new if (committed / name).exists()}
         for name in arriving | (_names(_manifest(out)) - new):

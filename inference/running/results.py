@@ -83,7 +83,9 @@ def load_result(folder: Path | str, command: str) -> Result:
     """What `command` wrote in a folder."""
     if not (path := Path(folder, f"{command}.json")).is_file():
         raise InputError(f"{folder} holds no result of {command}")
-    described, tables, posterior = json.loads(path.read_text()), {}, None
+    described = json.loads(path.read_text())
+    tables = {}
+    posterior = None
     for name, index in described["indexes"].items():
         texts = described["texts"][name]
         table = pd.read_csv(

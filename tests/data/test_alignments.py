@@ -40,7 +40,8 @@ def test_fragments_are_those_that_htslib_reads(tmp_path):
 @given(st.lists(st.integers(1, len(RECORDS) - 1), max_size=20))
 def test_records_may_be_split_anywhere(cuts):
     whole = np.frombuffer(RECORDS, np.uint8).copy()
-    found, expected = reads_of(np.split(whole, sorted(cuts))), reads_of([whole])
+    found = reads_of(np.split(whole, sorted(cuts)))
+    expected = reads_of([whole])
     assert (found == expected).all()
 
 
@@ -91,7 +92,10 @@ def test_a_cram_needs_its_reference(tmp_path):
 
 def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
     """Many loci with the same layout, so that no cached path can pass for another."""
-    rng, isoforms, lines, expected = np.random.default_rng(0), {}, [], {}
+    rng = np.random.default_rng(0)
+    isoforms = {}
+    lines = []
+    expected = {}
     for gene in range(30):
         exons = 3000 * gene + np.array([(0, 200), (300, 340), (500, 620), (800, 1000)])
         own = [exons, exons[[0, 2, 3]], exons[[0, 1, 3]]]

@@ -104,7 +104,8 @@ def test_genes_with_no_exon_rows_are_kept(name, tmp_path):
     st.binary(max_size=3),
 )
 def test_damaged_text_is_read_or_refused(tmp_path_factory, name, at, junk):
-    content, path = (CASES / name).read_bytes(), tmp_path_factory.mktemp("fuzz") / "file"
+    content = (CASES / name).read_bytes()
+    path = tmp_path_factory.mktemp("fuzz") / "file"
     path.write_bytes(content[:at] + junk + content[at + 2 :])
     with suppress(InputError):
         if "annotation" in name:

@@ -26,10 +26,8 @@ def test_forecast_calls_come_true():
     counts, sheet, effect = count_study(
         np.random.default_rng(0), genes=3000, sizes=(13, 13), fold=2, sd=0.25, changed=0.2
     )
-    pilot, real = (
-        sheet.groupby("condition").head(4),
-        compare(counts=counts, samples=sheet.groupby("condition").head(12)).genes,
-    )
+    pilot = sheet.groupby("condition").head(4)
+    real = compare(counts=counts, samples=sheet.groupby("condition").head(12)).genes
     forecast = plan(counts=counts, samples=pilot, replicates=[4, 12], draws=10).designs
     assert forecast.calls[0] == pytest.approx(
         (compare(counts=counts, samples=pilot).genes.qvalue < 0.05).sum(), rel=0.08
@@ -79,11 +77,9 @@ def test_impossible_requests():
 
 def test_simulated_reads_have_the_computed_paths(tmp_path):
     annotation = read_annotation(write_gtf(tmp_path / "a.gtf", {"A.1": ("-", [(100, 400), (600, 660), (900, 1300)])}))
-    loci, bias, proposal = (
-        make_loci(annotation, np.arange(1), True),
-        no_bias(gamma_lengths(200, 30)),
-        Proposal(1, 0, 20_000, 60, 200, "paired", False),
-    )
+    loci = make_loci(annotation, np.arange(1), True)
+    bias = no_bias(gamma_lengths(200, 30))
+    proposal = Proposal(1, 0, 20_000, 60, 200, "paired", False)
     bias.position[1] = np.exp(-np.arange(MAX_DISTANCE) / 500)
     write_library(annotation, np.zeros(0, np.uint8), bias, proposal, tmp_path / "a.bam", np.ones(1), [0])
     tags, keys = 1 << np.arange(len(loci.boundary)), {}
@@ -92,10 +88,8 @@ def test_simulated_reads_have_the_computed_paths(tmp_path):
             keys.setdefault(read.query_name, [0, 0])[read.is_reverse] = tags[
                 np.searchsorted(loci.boundary, [low for low, _ in read.get_blocks()], "right") - 1
             ].sum()
-    seen, paths = (
-        Counter(np.array(list(keys.values())) @ [1, RIGHT_READ]),
-        path_rates(loci, tags, fragmentation(loci, bias, proposal, 200), 60, True),
-    )
+    seen = Counter(np.array(list(keys.values())) @ [1, RIGHT_READ])
+    paths = path_rates(loci, tags, fragmentation(loci, bias, proposal, 200), 60, True)
     np.testing.assert_allclose([seen[key] / 20_000 for key in paths.key], paths.rate / paths.rate.sum(), atol=0.012)
 
 

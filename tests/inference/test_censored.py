@@ -27,7 +27,8 @@ def test_stratified_p_values_match_full_enumeration(rank):
     rng = np.random.default_rng(rank)
     values = rng.normal(size=16)
     statistic = np.array([(2 * values[list(own)].sum() - values.sum()) ** 2 for own in combinations(range(16), 8)])
-    screen, observed = statistic * rng.lognormal(0, 0.05, len(statistic)), np.sort(statistic)[-rank]
+    screen = statistic * rng.lognormal(0, 0.05, len(statistic))
+    observed = np.sort(statistic)[-rank]
     found = np.mean([p_value(observed, screen, statistic.take, rng) for _ in range(30)])
     assert found == pytest.approx((1 + (statistic >= observed).sum()) / (1 + len(statistic)), rel=0.2)
 

@@ -57,7 +57,8 @@ def test_a_complete_annotation_gains_nothing():
 
 def test_with_no_annotation_most_isoforms_are_assembled(tmp_path):
     discover(EXAMPLE / "samples.tsv", out=tmp_path, report=False)
-    found, complete = set(chains(tmp_path / "annotation.gtf")), set(chains(EXAMPLE / "annotation.gtf"))
+    found = set(chains(tmp_path / "annotation.gtf"))
+    complete = set(chains(EXAMPLE / "annotation.gtf"))
     assert len(found & complete) > 0.65 * len(complete) and len(found & complete) > 0.8 * len(found)
 
 

@@ -52,7 +52,8 @@ def test_simulation_based_calibration():
         sites = numpyro.handlers.trace(numpyro.handlers.seed(model, as_key(seed))).get_trace(locus, simulate=True)
         return sites[SITE]["value"], {name: sites[name]["value"] * 1.0 for name in ("class_counts", "window_counts")}
 
-    loci, own = jax.tree.map(lambda field: np.stack([field] * 200), generative_locus()), seeds(0, 0, np.arange(200))
+    loci = jax.tree.map(lambda field: np.stack([field] * 200), generative_locus())
+    own = seeds(0, 0, np.arange(200))
     truth, counts = batched(simulate, double=True)(loci, own)
     loci = loci._replace(**counts, window=None)
     mode = programs.fit(programs.rough_start(loci), loci)[0]
@@ -84,7 +85,8 @@ def many_libraries(precision):
 
 @pytest.mark.parametrize("precision", [3.0, 1000.0])
 def test_many_pooled_libraries_converge_and_their_fast_draws_agree_with_nuts(precision):
-    locus, seed = many_libraries(precision), seeds(0, 0, np.arange(1))
+    locus = many_libraries(precision)
+    seed = seeds(0, 0, np.arange(1))
     mode = programs.fit(programs.rough_start(locus), locus)[0]
     assert mode.converged.all() and mode.steps.max() < 30
     start = mode.parameters[SITE]

@@ -85,9 +85,11 @@ def test_salmon_folders_are_read_by_pytximport(example_folder, example, monkeypa
 
 def test_nuts_agrees_with_the_fast_draws_and_arviz_reads_it(example, tmp_path):
     exact = fit(example=True, method="nuts", genes=["EX2", "G12"], out=tmp_path, report=False)
-    genes, chosen = exact.genes.sel(gene=["G02", "G12"]), {"transcript": exact.posterior.transcript}
+    genes = exact.genes.sel(gene=["G02", "G12"])
+    chosen = {"transcript": exact.posterior.transcript}
     assert genes.r_hat.max() < 1.05 and genes.ess.min() > 200 and exact.posterior.sizes["chain"] == 4
-    fast, slow = example.posterior.share.sel(chosen), exact.posterior.share
+    fast = example.posterior.share.sel(chosen)
+    slow = exact.posterior.share
     spread = slow.std(["chain", "draw"])
     assert (abs(fast.mean(["chain", "draw"]) - slow.mean(["chain", "draw"])) / spread).mean() < 0.25
     assert 0.85 < (fast.std(["chain", "draw"]) / spread).mean() < 1.15
@@ -143,7 +145,9 @@ def test_twins_are_a_group_and_a_tiny_isoform_stays_small(tmp_path):
 
 def test_multi_mapped_fragments_follow_the_unique_ones(tmp_path):
     """Two genes share their first 1,000 bases. One is nine times the other."""
-    rng, genes, lines = np.random.default_rng(1), {"A.1": ("+", [(1000, 3000)]), "B.1": ("+", [(9000, 11000)])}, []
+    rng = np.random.default_rng(1)
+    genes = {"A.1": ("+", [(1000, 3000)]), "B.1": ("+", [(9000, 11000)])}
+    lines = []
     bases = [bases_of(exons) for _, exons in genes.values()]
     for at, source in enumerate(np.repeat([0, 1], [2700, 300])):
         start = rng.integers(1801)

@@ -13,7 +13,9 @@ BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "
 def test_the_page_searches_and_sorts_with_no_network(example, tmp_path):
     result = compare(example, out=tmp_path)
     with sync_playwright() as playwright:
-        page, faults, requests = playwright.chromium.launch(executable_path=BROWSER).new_page(offline=True), [], []
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page(offline=True)
+        faults = []
+        requests = []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())

@@ -173,7 +173,9 @@ def test_a_cluster_gives_the_same_result_though_a_worker_dies(example, tmp_path,
         LocalCluster(**options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}) as cluster,
         Client(cluster) as client,
     ):
-        workers, submit, submitted = client.run(os.getpid), client.submit, []
+        workers = client.run(os.getpid)
+        submit = client.submit
+        submitted = []
 
         def submit_and_kill(*arguments, **keywords):
             submitted.append(submit(*arguments, **keywords))

@@ -28,7 +28,8 @@ def test_exposure_sums_the_rates_of_all_fragments(strand, tmp_path):
     bias.position[1] = np.exp(-np.arange(MAX_DISTANCE) / 700)
     found = exposure(loci, NO_SEQUENCES, bias).cells.reshape(-1, 3)
     for column, row in enumerate(loci.transcript[:2]):
-        bases, expected = bases_of(list(ISOFORMS.values())[row])[:: 1 if strand == "+" else -1], np.zeros(len(found))
+        bases = bases_of(list(ISOFORMS.values())[row])[:: 1 if strand == "+" else -1]
+        expected = np.zeros(len(found))
         window = loci.window[np.searchsorted(loci.boundary, bases, "right") - 1]
         for length in range(80, 400):
             start = np.arange(len(bases) - length + 1)
@@ -67,15 +68,12 @@ def test_mappability_is_caspers(shared):
 def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
     """casper interpolates its start distribution from the wrong cell, and stops its EM early: hence the tolerances."""
     folder = shared / "reference/casper_k562"
-    exons, transcripts = (
-        table(folder / "exons.tsv", index_col="exon"),
-        table(folder / "transcripts.tsv", index_col="transcript"),
-    )
-    inserts, cdf = table(folder / "insert_size.tsv")["count"], table(folder / "start_cdf.tsv").cdf
-    counts, estimates = (
-        table(folder / "path_counts.tsv", dtype=str),
-        table(folder / "estimates.tsv", index_col="transcript"),
-    )
+    exons = table(folder / "exons.tsv", index_col="exon")
+    transcripts = table(folder / "transcripts.tsv", index_col="transcript")
+    inserts = table(folder / "insert_size.tsv")["count"]
+    cdf = table(folder / "start_cdf.tsv").cdf
+    counts = table(folder / "path_counts.tsv", dtype=str)
+    estimates = table(folder / "estimates.tsv", index_col="transcript")
     errors, misses = [], []
     for island, expected in table(folder / "path_probabilities.tsv", dtype={"left": str, "right": str}).groupby(
         "island"
@@ -86,10 +84,8 @@ def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
             tmp_path,
             {name: (own.strand[name], [(exons.start[at] - 1, exons.end[at]) for at in ids[name]]) for name in ids},
         )
-        tags, sizes = (
-            np.random.default_rng(0).integers(1 << 40, size=len(loci.boundary)),
-            loci.length * (loci.transcript >= 0),
-        )
+        tags = np.random.default_rng(0).integers(1 << 40, size=len(loci.boundary))
+        sizes = loci.length * (loci.transcript >= 0)
         starts = [np.interp(np.arange(size + 1) / max(size, 1), cdf.index, cdf) for size in sizes]
         chance = np.array(
             [
@@ -128,7 +124,8 @@ def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
             for key, name, chance in zip(keys(expected), expected.transcript, expected.prob, strict=True)
         ]
         seen = counts.loc[[str(island)]]
-        weights, share = rates.reindex(keys(seen), fill_value=0).to_numpy(), np.ones(len(own))
+        weights = rates.reindex(keys(seen), fill_value=0).to_numpy()
+        share = np.ones(len(own))
         for _ in range(2000):
             share = 1 + share * (seen["count"].to_numpy(float) / (weights @ share + 1e-300) @ weights)
         misses.append(np.abs(share / share.sum() - estimates.pi[rates.columns]).max())

@@ -73,14 +73,14 @@ def integrated(model, prior, fixed):
 
 
 def test_lnnmv_and_gaga_integrate_their_means_out():
-    size, total = np.bincount(BLOCK) * 1.0, np.bincount(BLOCK, VALUES)
-    prior, row = (
-        lnnmv.Prior(8.0, 2.0, 5.0, 0.1),
-        lnnmv.Groups(size, total / size, ((VALUES - (total / size)[BLOCK]) ** 2).sum()),
-    )
+    size = np.bincount(BLOCK) * 1.0
+    total = np.bincount(BLOCK, VALUES)
+    prior = lnnmv.Prior(8.0, 2.0, 5.0, 0.1)
+    row = lnnmv.Groups(size, total / size, ((VALUES - (total / size)[BLOCK]) ** 2).sum())
     expected = integrated(lnnmv.model, prior, {"variance": 0.2}) - stats.invgamma.logpdf(0.2, 2.5, scale=0.25)
     assert lnnmv.log_marginal(row, np.eye(2), 0.2, prior) == pytest.approx(expected, abs=1e-6)
-    prior, row = gaga.Prior(20.0, 0.12, 2.0, 500.0), gaga.Groups(size, total, np.log(VALUES).sum())
+    prior = gaga.Prior(20.0, 0.12, 2.0, 500.0)
+    row = gaga.Groups(size, total, np.log(VALUES).sum())
     expected = integrated(gaga.model, prior, {"shape": 400.0}) - stats.gamma.logpdf(400, 2, scale=250)
     assert gaga.log_marginal(row, np.eye(2), 400.0, prior) == pytest.approx(expected, abs=1e-6)
 
@@ -102,7 +102,8 @@ def test_tails_and_their_derivatives_agree_with_mpmath(shared):
         def tail(log_rate, above=above):
             return log_tail(log_rate, rows.k.to_numpy(float), above, None)
 
-        slope, at = jax.grad(lambda own: tail(own).sum()), jnp.log(rows.rate.to_numpy())
+        slope = jax.grad(lambda own: tail(own).sum())
+        at = jnp.log(rows.rate.to_numpy())
         np.testing.assert_allclose(tail(at), rows[f"log_{name}"], rtol=1e-7, atol=1e-7)
         np.testing.assert_allclose(slope(at), rows[f"dlog_{name}"], rtol=1e-6, atol=1e-9)
         moderate = rows[f"dlog_{name}"].abs() < 1000
