@@ -12,13 +12,12 @@ from data.errors import InputError, first_few
 from data.matrix import Matrix, read_matrix
 from data.naming import match_samples
 from data.quantifiers import is_quantification, quantification_files, read_quantification
-from data.sheet import files
+from data.sheet import QUANTIFICATIONS, files
 from data.tables import column_key
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FILE_COLUMNS = ("quant", "salmon", "kallisto", "rsem")  # of a sheet
 _TRANSCRIPT_COLUMN = r"transcript|isoform|^tx|^target_id$"
 _TRANSCRIPT_ID = r"^(?:ENS[A-Z]*T\d|[NX][MR]_\d|FBtr\d)"
 _GENE_COLUMNS, _NAME_COLUMNS = ("gene_id", "geneid", "gene"), ("gene_name", "symbol", "gene_symbol", "name")
@@ -39,17 +38,21 @@ class CountTable(NamedTuple):
         arrays = (None if values is None else values[rows][:, columns] for values in self[1:])
         return CountTable._make([self.rows.iloc[rows], *arrays])
 
+    def beside(self, other: "CountTable") -> "CountTable":
+        """With the libraries of another table of the same rows."""
+        arrays = (None if own is None else np.c_[own, more] for own, more in zip(self[1:], other[1:], strict=True))
+        return CountTable._make([self.rows, *arrays])
+
 
 def from_fit(fit: "xr.DataTree", samples: Sequence[str]) -> CountTable:
-    unpooled, gene = fit["unpooled"].dataset, fit["transcripts"].gene_index.values
+    from data.store import transcript_names  # xarray is slow to import, and tables do without it
+
+    unpooled = fit["unpooled"].dataset
     if missing := [sample for sample in samples if sample not in unpooled.indexes["library"]]:
         raise InputError(
             f"the fit has no sample called {first_few(missing)}; it has {first_few(unpooled.library.values)}"
         )
-    genes = {"gene_id": fit["genes"].gene.values[gene], "gene_name": fit["genes"].gene_name.values[gene]}
-    rows = pd.DataFrame(
-        genes | {"support": fit["transcripts"].support.values}, unpooled.indexes["transcript"].rename("transcript_id")
-    )
+    rows = transcript_names(fit).set_index("transcript_id").assign(support=fit["transcripts"].support.values)
     columns = unpooled.indexes["library"].get_indexer(samples)
     return CountTable(rows, *(unpooled[name].values[columns].T for name in CountTable._fields[1:]))
 
@@ -151,7 +154,7 @@ def read_counts(sources: Sequence[Path] | pd.DataFrame, runs: pd.DataFrame, tx2g
     if isinstance(sources, pd.DataFrame):
         table = from_frame(sources, runs)
     elif not sources:
-        column = next((name for name in FILE_COLUMNS if name in runs), FILE_COLUMNS[0])
+        column = next((name for name in QUANTIFICATIONS if name in runs), QUANTIFICATIONS[0])
         return _from_quantifications([quantification_files(own[0])[0] for own in files(runs, column).values()], tx2gene)
     elif len(sources) == 1 and not sources[0].is_dir() and not is_quantification(sources[0]):
         table = from_matrix(read_matrix(sources[0], "count table"), runs)

@@ -1,6 +1,6 @@
 """The one error that bad input raises."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +16,11 @@ def require_file(path: Path, role: str) -> Path:
     if path.stat().st_size == 0:
         raise InputError(f"{role} {path} is empty")
     return path
+
+
+def require_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"--{option} must be one of {', '.join(choices)}, not {value}")
 
 
 def first_few(names: Iterable[object]) -> str:

@@ -95,7 +95,7 @@ def _from_files(by_sample: list[list[Path]]) -> tuple[Matrix, np.ndarray]:
 def read_exon_counts(runs: pd.DataFrame | None, paths: Sequence[Path], annotation: Path) -> ExonCounts:
     """`paths` is one table of all samples, or DEXSeq's files or their folder; if empty, the sheet names them."""
     matrix = read_matrix(paths[0], "exon counts") if len(paths) == 1 and not paths[0].is_dir() else None
-    if matrix is not None and not matrix.header[-1].isdigit() * (len(matrix.header) == 2):
+    if matrix is not None and not (len(matrix.header) == 2 and matrix.header[1].isdigit()):  # as is one DEXSeq file
         runs, counts = _from_table(runs, matrix)
     else:
         runs, by_sample = _files_by_sample(runs, paths)

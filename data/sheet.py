@@ -11,7 +11,8 @@ from data.tables import as_written, column_key, find_line, read_text, split_rows
 MAX_SAMPLES = 10_000
 MAX_SHEET_BYTES = 1 << 24
 SYNONYMS = {"genome_bam": "bam", "sample_id": "sample", "sample_name": "sample"}
-FILES = ("bam", "exon_counts", "quant", "salmon", "kallisto", "rsem")
+QUANTIFICATIONS = ("quant", "salmon", "kallisto", "rsem")
+FILES = ("bam", "exon_counts", *QUANTIFICATIONS)
 STANDARD = ("sample", "condition", *FILES)
 # Columns that may differ between the runs of one sample. All but the files are nf-core/rnaseq's.
 PER_RUN = (*FILES, "fastq_1", "fastq_2", "transcriptome_bam", "percent_mapped", "seq_platform",

@@ -11,7 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from data.annotation import Annotation
-from data.errors import InputError, first_few, require_file
+from data.errors import InputError, require_file
+from data.naming import named_rows
+from data.ragged import offsets
 
 FORMAT_VERSION = 1
 SPARE_BYTES = 1 << 26
@@ -86,36 +88,41 @@ def stored_samples(fit: xr.DataTree) -> pd.DataFrame:
     return table.rename_axis(index="sample", columns=None).astype("str")
 
 
-def stored_annotation(fit: xr.DataTree) -> Annotation:
-    stored, names = fit["annotation"], fit["transcripts"]
-    first = np.r_[0, stored.exon_count.cumsum()]
-    index = stored.transcript_index.values
-    start = stored.exon_start.values
-    end = stored.exon_end.values
-    gene = names.gene_index.values[index]
-    rows = {
-        "transcript_id": names.transcript.values[index],
+def library_figures(libraries: xr.Dataset) -> pd.DataFrame:
+    """Those variables of the group `libraries` that are one value each, by sample."""
+    return libraries.drop_dims(set(libraries.dims) - {"library"}).to_dataframe().rename_axis("sample")
+
+
+def transcript_names(fit: xr.DataTree) -> pd.DataFrame:
+    """The transcript_id, gene_id and gene_name of each of a fit's transcripts."""
+    gene = fit["transcripts"].gene_index.values
+    names = {
+        "transcript_id": fit["transcripts"].transcript.values,
         "gene_id": fit["genes"].gene.values[gene],
         "gene_name": fit["genes"].gene_name.values[gene],
-        "strand": stored.strand.values,
-        "start": start[first[:-1]],
-        "end": end[first[1:] - 1],
-        "length": np.add.reduceat(end - start, first[:-1]),
-        "family": stored.family.values,
     }
-    return Annotation(list(stored.contig.values), pd.DataFrame(rows), first, start, end)
+    return pd.DataFrame(names)
+
+
+def stored_annotation(fit: xr.DataTree) -> Annotation:
+    stored = fit["annotation"]
+    first = offsets(stored.exon_count.values)
+    start, end = stored.exon_start.values, stored.exon_end.values
+    rows = transcript_names(fit).iloc[stored.transcript_index.values].reset_index(drop=True)
+    rows = rows.assign(
+        strand=stored.strand.values,
+        start=start[first[:-1]],
+        end=end[first[1:] - 1],
+        length=np.add.reduceat(end - start, first[:-1]),
+        family=stored.family.values,
+    )
+    return Annotation(list(stored.contig.values), rows, first, start, end)
 
 
 def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
     """Which of a fit's genes are among these, given by name or id, or by a transcript's id."""
-    ids = fit["genes"].indexes["gene"]
-    transcripts = fit["transcripts"].indexes["transcript"]
-    names = pd.Index(fit["genes"].gene_name.values)
-    if missing := [gene for gene in genes if not (gene in ids or gene in names or gene in transcripts)]:
-        raise InputError(f"the fit has no gene called {first_few(missing)}")
-    chosen = ids.isin(genes) | names.isin(genes)
-    chosen[fit["transcripts"].gene_index.values[transcripts.isin(genes)]] = True
-    return chosen
+    named = fit["transcripts"].gene_index.values[named_rows(transcript_names(fit), genes)]
+    return np.bincount(named, minlength=fit["genes"].sizes["gene"]) > 0
 
 
 def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:

@@ -11,11 +11,14 @@ from data.contigs import CONTIG_STRIDE
 from data.errors import InputError
 from data.genome import read_exon_bases, transcript_bases
 from data.gtf_writing import write_gtf
-from design.calls import Analysis, simulate_levels
+from design.beliefs import Effects, form_beliefs
+from design.counts import simulate_levels
+from design.isoforms import Isoforms
 from design.pilot import Pilot
 from design.proposals import Proposal
 from design.reads import draw_fragments
-from design.truth import Effects, Truth, draw_truth, form_beliefs
+from design.samples import Analysis, unstructured
+from design.truth import Truth, draw_truth
 from inference.running.workers import Shared, Workers
 from models.bias import Bias
 
@@ -23,30 +26,39 @@ MOST_FRAGMENTS = 3e8
 FLANK = 1000  # bases of chromosome beyond its last exon
 
 
-def _truth(pilot: Pilot, stated: Effects | None, rng: np.random.Generator) -> Truth:
+def _truth(pilot: Pilot, isoforms: Isoforms, stated: Effects | None, rng: np.random.Generator) -> Truth:
     """By row of the annotation. Where the pilot counts genes alone, their isoforms keep their shares."""
-    assert pilot.isoforms is not None
-    rows = pilot.isoforms.annotation.transcripts
     beliefs = form_beliefs(pilot, stated, gaga=False)
-    gene, ids = pd.factorize(rows.gene_id)
-    owner = (
-        beliefs.tables.gene if beliefs.tables and beliefs.tables.gene is not None else np.arange(len(pilot.counts.rows))
-    )
-    truth = draw_truth(pilot, beliefs, np.unique(owner), rng)
-    index = ids.rename("gene_id") if pilot.typical_sd else pilot.counts.rows.index
-    at = index.get_indexer(rows[index.name])
-    molecules = pilot.isoforms.molecules[0].mean(axis=0)
-    if index.name == "transcript_id":
-        level = truth.level[:, at] - (np.log(pilot.isoforms.length) if pilot.counts.length is None else 0)
-        return Truth(at, truth.gene[at], np.where(at >= 0, level, -np.inf), truth.gene_variance, truth.own_variance[at])
-    level = np.log(molecules + 1e-30) + np.diff(truth.level, axis=0)[:, at] * np.array([[-0.5], [0.5]])
-    return Truth(
-        at,
-        at,
-        np.where(at >= 0, level, -np.inf),
-        truth.gene_variance,
-        pilot.isoforms.spread**2 * (np.bincount(gene)[gene] > 1),
-    )
+    truth = draw_truth(pilot, beliefs, np.unique(beliefs.gene), rng)
+    rows = isoforms.annotation.transcripts
+    gene, gene_ids = pd.factorize(rows.gene_id)
+    ids = gene_ids.rename("gene_id") if pilot.typical_sd else pilot.counts.rows.index
+    at = ids.get_indexer(rows[ids.name])
+    if ids.name == "transcript_id":
+        level = truth.level[:, at] - (np.log(isoforms.length) if pilot.counts.length is None else 0)
+        truth = truth._replace(gene=truth.gene[at], own_variance=truth.own_variance[at])
+    else:
+        effect = np.diff(truth.level, axis=0)[:, at]
+        level = np.log(isoforms.molecules[0].mean(axis=0) + 1e-30) + effect * np.array([[-0.5], [0.5]])
+        truth = truth._replace(gene=at, own_variance=isoforms.spread**2 * (np.bincount(gene)[gene] > 1))
+    return truth._replace(rows=at, level=np.where(at >= 0, level, -np.inf))
+
+
+def _truth_table(
+    annotation: Annotation, truth: Truth, samples: pd.Index, molecules: np.ndarray, counts: list[np.ndarray]
+) -> pd.DataFrame:
+    means = np.exp(truth.level) * 1e6 / np.exp(truth.level[0]).sum()
+    columns = {"mean_control": means[0], "mean_treated": means[1]}
+    columns |= {f"count:{sample}": own for sample, own in zip(samples, counts, strict=True)}
+    columns |= {f"tpm:{sample}": 1e6 * own / own.sum() for sample, own in zip(samples, molecules, strict=True)}
+    labels = annotation.transcripts.set_index("transcript_id")[["gene_id", "length"]]
+    return pd.concat([labels, pd.DataFrame(columns, labels.index)], axis=1)
+
+
+def _sheet(treated: np.ndarray) -> pd.DataFrame:
+    condition = pd.Series(np.where(treated, "treated", "control"))
+    names = condition + (condition.groupby(condition).cumcount() + 1).astype("str")
+    return pd.DataFrame({"sample": names, "condition": condition, "bam": "bams/" + names + ".bam"}).set_index("sample")
 
 
 def write_library(
@@ -61,19 +73,13 @@ def write_library(
     """Return each transcript's fragments."""
     rng = np.random.default_rng(seed)
     size = annotation.transcripts.length.to_numpy()
-    row, before, length = draw_fragments(
-        size, molecules, bias, proposal, max(round(proposal.depths(1, rng)[0]), 1), rng
-    )
+    depth = max(round(proposal.depths(1, rng)[0]), 1)
+    row, before, length = draw_fragments(size, molecules, bias, proposal, depth, rng)
     left = np.where(annotation.transcripts.strand.to_numpy()[row] < 0, size[row] - before - length, before)
     extent = np.zeros(len(annotation.contigs), np.int64)
     np.maximum.at(extent, *np.divmod(annotation.exon_end, CONTIG_STRIDE))
-    write_bam(
-        path,
-        annotation,
-        extent + FLANK,
-        reads_of(annotation, row, left, length, proposal.read_length, proposal.layout == "paired"),
-        bases,
-    )
+    reads = reads_of(annotation, row, left, length, proposal.read_length, proposal.layout == "paired")
+    write_bam(path, annotation, extent + FLANK, reads, bases)
     return np.bincount(row, minlength=len(size))
 
 
@@ -93,33 +99,16 @@ def write_study(
         raise InputError(f"--fragments is over the limit of {MOST_FRAGMENTS:g} for a simulated library")
     rng = np.random.default_rng([seed, 5])
     annotation = pilot.isoforms.annotation
-    sizes = [proposal.controls, proposal.treated]
-    truth = _truth(pilot, stated, rng)
-    new = pd.DataFrame({"treated": np.repeat([0, 1], sizes), "pair": 0, "batch": 0})
-    molecules = np.exp(simulate_levels(truth, new, Analysis("default", 1.0, None, True, 0.0, None, 1), 1.0, rng)).T
-    condition = np.repeat(["control", "treated"], sizes)
-    names = [
-        f"{group}{number + 1}"
-        for group, size in zip(["control", "treated"], sizes, strict=True)
-        for number in range(size)
-    ]
+    treated = np.repeat([0, 1], proposal.group_sizes)
+    sheet = _sheet(treated)
+    truth = _truth(pilot, pilot.isoforms, stated, rng)
+    molecules = np.exp(simulate_levels(truth, unstructured(treated), Analysis(), 1.0, rng)).T
+
     bases = transcript_bases(read_exon_bases(genome, annotation), annotation) if genome else np.zeros(0, np.uint8)
     (out / "bams").mkdir()
-    own = [out / "bams" / f"{name}.bam" for name in names], molecules, [[seed, 6, index] for index in range(len(names))]
-    counts = list(
-        workers.map("Writing reads", write_library, *map(Shared, (annotation, bases, pilot.bias, proposal)), *own)
-    )
-
-    table = annotation.transcripts.set_index("transcript_id")[["gene_id", "length"]]
-    table = table.assign(
-        **dict(
-            zip(["mean_control", "mean_treated"], np.exp(truth.level) * 1e6 / np.exp(truth.level[0]).sum(), strict=True)
-        )
-    )
-    columns = {f"count:{name}": own for name, own in zip(names, counts, strict=True)}
-    columns |= {f"tpm:{name}": 1e6 * own / own.sum() for name, own in zip(names, molecules, strict=True)}
-    write_gtf(out / "annotation.gtf", annotation, np.full(len(table), "known"))
-    sheet = pd.DataFrame(
-        {"condition": condition, "bam": [f"bams/{name}.bam" for name in names]}, pd.Index(names, name="sample")
-    )
-    return {"samples": sheet, "truth": pd.concat([table, pd.DataFrame(columns, table.index)], axis=1)}
+    shared = map(Shared, (annotation, bases, pilot.bias, proposal))
+    paths = [out / name for name in sheet.bam]
+    seeds = [[seed, 6, index] for index in range(len(sheet))]
+    counts = list(workers.map("Writing reads", write_library, *shared, paths, molecules, seeds))
+    write_gtf(out / "annotation.gtf", annotation, np.full(len(annotation.transcripts), "known"))
+    return {"samples": sheet, "truth": _truth_table(annotation, truth, sheet.index, molecules, counts)}

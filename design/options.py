@@ -5,7 +5,10 @@ from typing import Any
 
 from inference.running.command import Parser
 
+LAYOUTS = ("paired", "single", "long")
 DEFAULT_FOLD, DEFAULT_CHANGED = 2.0, 0.1  # of the effects, where no pilot shows them
+# The usual sd of log expression between replicates: rules of thumb, which a pilot should replace.
+TYPICAL_SDS = {"cell-line": 0.1, "inbred": 0.2, "human": 0.4}
 
 
 def add_study_options(parser: Parser, many: Any) -> None:
@@ -19,14 +22,14 @@ def add_study_options(parser: Parser, many: Any) -> None:
     add("--design", metavar="FORMULA", help="of the pilot (default: '~ condition')")
     add("--contrast", nargs="+", metavar="NAME")
     add("--annotation", type=Path, metavar="GTF", help="the isoforms, if there is no --fit")
-    add("--typical", choices=["cell-line", "inbred", "human"], help="the kind of study, with no pilot (default: human)")
+    add("--typical", choices=list(TYPICAL_SDS), help="the kind of study, with no pilot (default: human)")
     add = parser.add_argument_group("the design").add_argument
     add("--replicates", nargs=many, metavar="N", help="per group, or CONTROLS:TREATED")
     add("--fragments", type=float, nargs=many, metavar="N", help="per library, on transcripts (default: the pilot's)")
     add("--sequenced", action="store_true", help="--fragments are those sequenced: allow for mapping and yield")
     add("--read-length", type=int, nargs=many, metavar="N", help="default: the pilot's")
     add("--fragment-length", type=float, nargs=many, metavar="N", help="mean (default: the pilot's)")
-    add("--layout", choices=["paired", "single", "long"])
+    add("--layout", choices=LAYOUTS)
     add(
         "--effect",
         type=float,

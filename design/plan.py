@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
 from design.options import add_study_options
 from inference.running.command import Parser, as_path, provenance, run
 
@@ -70,8 +70,8 @@ def plan(
     """
     options = dict(locals())
     facts = provenance("plan", options)
+    require_choice("model", model, MODELS)
     for holds, message in [
-        (model in MODELS, f"--model must be one of {', '.join(MODELS)}"),
         (fold >= 1, "--fold must be 1 or more: it is a ratio, not its logarithm"),
         (0 <= dropout < 1 and 0 <= (pairing or 0) < 1, "--dropout and --pairing are shares, from 0 to under 1"),
         (batches >= 1 and not (batches > 1 and pairing is not None), "give --pairing, or --batches of 1 or more"),
@@ -89,10 +89,10 @@ def plan(
         if not holds:
             raise InputError(message)
 
-    from design.calls import Analysis
     from design.decisions import Goals
-    from design.forecasts import make_plan
+    from design.pipeline import make_plan
     from design.report import of_plan
+    from design.samples import Analysis
     from design.study import set_up
     from inference.running.output import deliver, staged
     from inference.running.workers import open_workers

@@ -1,4 +1,4 @@
-"""A proposed experiment, and what it costs."""
+"""A proposed experiment."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
+from design.options import LAYOUTS
 from models.paths import unmappable
 
 MAPPED, YIELD = (0.6, 0.9), (0.8, 1.2)  # the ranges of the share that maps, and of a run's output, as casper has them
@@ -21,6 +22,10 @@ class Proposal(NamedTuple):
     fragment_length: float
     layout: str  # paired, single or long
     sequenced: bool  # `fragments` are those sequenced, not those that lie on transcripts
+
+    @property
+    def group_sizes(self) -> np.ndarray:
+        return np.array([self.controls, self.treated])
 
     @property
     def bases_per_fragment(self) -> int:
@@ -55,8 +60,7 @@ def make_proposals(
     sequenced: bool,
 ) -> list[Proposal]:
     """Every combination. With no `replicates`, each is of one sample."""
-    if layout not in ("paired", "single", "long"):
-        raise InputError(f"--layout must be paired, single or long, not {layout}")
+    require_choice("layout", layout, LAYOUTS)
     if not all(1 <= value <= MOST_FRAGMENTS for value in fragments):
         raise InputError(f"--fragments must be from 1 to {MOST_FRAGMENTS:g}")
     if min(read_lengths) < 20 or not all(40 <= value <= 900 for value in fragment_lengths):

@@ -1,13 +1,46 @@
-"""A library's fragments, drawn one by one at the rates of `models.bias`."""
+"""How a proposed library cuts molecules, under a pilot's bias: as rates, and as fragments drawn one by one."""
 
 import numpy as np
 
 from data.errors import InputError
+from data.loci import Loci
+from data.ragged import offsets, spans
 from design.proposals import Proposal
-from design.shares import fragment_lengths
-from models.bias import MAX_DISTANCE, Bias
+from models.bias import Bias
+from models.exposure import LEAST_EXPOSURE
+from models.long_reads import EXPOSURE
+from models.paths import Fragmentation
 
-LENGTHS = 200  # quantiles of the fragment lengths
+LENGTHS, ROUGH_LENGTHS = 200, 7  # quantiles that stand for the fragment lengths: of reads, and of rates
+
+
+def fragment_lengths(bias: Bias, mean: float, nodes: int) -> np.ndarray:
+    """Equally likely lengths: the pilot's quantiles, moved to a new mean."""
+    quantiles = np.searchsorted(bias.length.cumsum(), (np.arange(nodes) + 0.5) / nodes)
+    return np.maximum(quantiles + round(mean - quantiles.mean()), 20)
+
+
+def _position_rate(bias: Bias, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Of fragments that leave these bases on their 5' and their 3' side."""
+    return bias.position[0].take(before, mode="clip") * bias.position[1].take(after, mode="clip")
+
+
+def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = ROUGH_LENGTHS) -> Fragmentation:
+    """A long read is a fragment of its own length, or a whole molecule, and every molecule gives one."""
+    long = proposal.layout == "long"
+    lengths = np.array([proposal.read_length]) if long else fragment_lengths(bias, proposal.fragment_length, nodes)
+    size = loci.length * (loci.transcript >= 0)
+    first = offsets(size + 1)[:-1]
+    before = spans(np.zeros_like(size), size + 1)
+    rate = _position_rate(bias, before, np.repeat(size, size + 1) - before - int(lengths.mean()))
+    starts = np.cumsum(rate) - rate
+    if long:
+        places = np.maximum(size - lengths[0], 0) + (size > 0)
+        chance = EXPOSURE / (starts[first + places] - starts[first] + 1e-9)[:, None]
+    else:
+        chance = (lengths <= size[:, None]) / len(lengths)
+        chance[~chance.any(axis=1), 0] = LEAST_EXPOSURE * lengths.mean()  # the whole of a molecule that is too short
+    return Fragmentation(lengths, chance, first, starts)
 
 
 def draw_fragments(
@@ -29,7 +62,7 @@ def draw_fragments(
         before = rng.integers(size[row])
         length = rng.choice(lengths, len(row))
         after = size[row] - before - length
-        rate = bias.position[0, before.clip(max=MAX_DISTANCE - 1)] * bias.position[1, after.clip(0, MAX_DISTANCE - 1)]
+        rate = _position_rate(bias, before, after)
         kept = rng.permutation(np.flatnonzero((after >= 0) & (rng.random(len(row)) * ceiling < rate)))[:count]
         parts.append((row[kept], before[kept], length[kept]))
         count -= len(kept)

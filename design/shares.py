@@ -1,72 +1,44 @@
 """casper's Algorithm 1: how well a design would measure isoform shares, when `inference.fit` estimates them."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
+from data.groups import shares, totals
 from data.loci import Loci, cells, make_loci
-from data.ragged import offsets, owners, spans
-from design.pilot import Isoforms
+from data.ragged import offsets, owners
+from design.isoforms import Isoforms
 from design.proposals import Proposal
+from design.reads import fragmentation
 from inference.abundance.counts import Counts
 from inference.abundance.padding import make_chunks
 from inference.abundance.posteriors import FIXED_BIAS, findings_of, fit_apart, fit_pooled
 from inference.learning.priors import default_priors, learn_priors
-from models.bias import MAX_DISTANCE, Bias
-from models.exposure import LEAST_EXPOSURE
-from models.long_reads import EXPOSURE
-from models.paths import Fragmentation, path_classes, path_rates
+from models.bias import Bias
+from models.paths import path_classes, path_rates
 from models.weights import Classes
 
-LENGTH_NODES = 7
 MOST_LIBRARIES = 12  # that are simulated; more would pool a little better
 MEASURABLE = 30  # fragments of a gene in a library, for it to count towards `share_error`
 LEAST_LENGTH = 300  # bases, likewise of an isoform: a shorter one gives too few fragments to be measured
 MOST_ISOFORMS = 60  # a gene with more is not simulated
-CELLS_PER_DRAW = 48  # genes times libraries
-
-
-class Outcomes(NamedTuple):
-    """A row for each simulated gene, averaged over its libraries."""
-
-    gene: np.ndarray
-    fragments: np.ndarray  # expected, per library
-    mae: np.ndarray  # the mean over isoforms of |estimated - true share|
-    share_error: np.ndarray  # the part of its molecules given to the wrong isoform; NaN if it is not measurable
-    right_dominant: np.ndarray
-
-
-def fragment_lengths(bias: Bias, mean: float, nodes: int) -> np.ndarray:
-    """Equally likely lengths: the pilot's quantiles, moved to a new mean."""
-    quantiles = np.searchsorted(bias.length.cumsum(), (np.arange(nodes) + 0.5) / nodes)
-    return np.maximum(quantiles + round(mean - quantiles.mean()), 20)
-
-
-def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = LENGTH_NODES) -> Fragmentation:
-    """A long read is a fragment of its own length, or a whole molecule, and every molecule gives one."""
-    long = proposal.layout == "long"
-    lengths = np.array([proposal.read_length]) if long else fragment_lengths(bias, proposal.fragment_length, nodes)
-    size = loci.length * (loci.transcript >= 0)
-    first, base = offsets(size + 1), spans(0 * size, size + 1)
-    beyond = np.repeat(size, size + 1) - base - int(lengths.mean())
-    rate = bias.position[0, base.clip(max=MAX_DISTANCE - 1)] * bias.position[1, beyond.clip(0, MAX_DISTANCE - 1)]
-    starts = np.cumsum(rate) - rate
-    if long:
-        chance = (
-            EXPOSURE
-            / (starts[first[:-1] + np.maximum(size - lengths[0], 0) + (size > 0)] - starts[first[:-1]] + 1e-9)[:, None]
-        )
-    else:
-        chance = (lengths <= size[:, None]) / len(lengths)
-        chance[:, 0] += (
-            LEAST_EXPOSURE * lengths.mean() * ~chance.any(axis=1)
-        )  # the whole of a molecule that is too short
-    return Fragmentation(lengths, chance, first[:-1], starts)
+CELLS_PER_DRAW, LEAST_GENES_PER_DRAW = 48, 10  # a cell is a gene in a library
+SURVEYED_CHUNKS = 12  # that the priors are learned from
 
 
 def _one_window(loci: Loci) -> Loci:
     return loci._replace(first_window=np.arange(len(loci.start) + 1), window_bases=np.full(len(loci.start), FIXED_BIAS))
+
+
+def _draw_molecules(
+    isoforms: Isoforms, rows: np.ndarray, gene: np.ndarray, libraries: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(library, row). A pilot's library that stands for several new ones is scattered anew for all but the first."""
+    versions, pilots, _ = isoforms.molecules.shape
+    version = rng.integers(versions, size=gene.max() + 1)[gene]
+    library = np.linspace(0, pilots, libraries, endpoint=False, dtype=int)
+    again = np.diff(library, prepend=-1)[:, None] == 0
+    scatter = again * rng.normal(0, isoforms.spread[rows] * 2**0.5, (libraries, len(rows)))
+    return isoforms.molecules[version, library[:, None], rows] * np.exp(scatter)
 
 
 def _simulate(
@@ -76,26 +48,20 @@ def _simulate(
     row, isoform = cells(loci, first_class)
     locus = owners(first_class)
     counts = rng.poisson(np.bincount(row, weights * abundance[isoform])).astype(np.float32)
-    lengths = np.bincount(isoform, weights, len(abundance)).astype(np.float32)
     seen = counts > 0
     first_seen = offsets(np.bincount(locus[seen], minlength=len(loci.start)))
-    classes = Classes(
-        first_seen, counts[seen], (weights / np.bincount(row, weights)[row])[seen[row]].astype(np.float32)
-    )
-    return Counts(
-        classes, np.bincount(locus, counts, len(loci.start)).astype(np.float32), lengths, lengths, *[np.zeros(0)] * 3
-    )
+    classes = Classes(first_seen, counts[seen], shares(row, weights)[seen[row]].astype(np.float32))
+    lengths = np.bincount(isoform, weights, len(abundance)).astype(np.float32)
+    return Counts(classes, np.bincount(locus, counts, len(loci.start)).astype(np.float32), lengths, lengths)
 
 
 def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
     """Abundances (library, isoform), under priors learned from these very counts, as `fit` would."""
-    chunks = list(make_chunks(loci, counts, np.ones(len(loci.start), bool), False, False))
+    chunks = list(make_chunks(loci, counts))
     priors = default_priors(len(counts))
-    abundance = np.zeros((len(counts), len(loci.length) + 1))
-    if chunks:
-        priors = learn_priors(
-            [findings_of(chunk, fit_apart(chunk, priors)) for chunk in chunks[:: 1 + len(chunks) // 12]]
-        )
+    if surveyed := chunks[:: 1 + len(chunks) // SURVEYED_CHUNKS]:
+        priors = learn_priors([findings_of(chunk, fit_apart(chunk, priors)) for chunk in surveyed])
+    abundance = np.zeros((len(counts), len(loci.length) + 1))  # the last column takes the padding
     for chunk in chunks:
         fitted = fit_apart(chunk, priors)
         if len(counts) > 1:
@@ -104,65 +70,59 @@ def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
     return abundance[:, :-1]
 
 
-def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal) -> Outcomes | None:
-    """For a sample of the expressed genes that have several isoforms, each with a truth of its own."""
-    rng = np.random.default_rng([seed, 1])
-    annotation = isoforms.annotation
-    gene = pd.factorize(annotation.transcripts.gene_id)[0]
-    mean = isoforms.molecules[0].mean(axis=0)
-    size = np.bincount(gene)
-    libraries = min(proposal.controls + proposal.treated, MOST_LIBRARIES)
-    if not len(eligible := np.flatnonzero((size > 1) & (size <= MOST_ISOFORMS) & (np.bincount(gene, mean) > 0))):
-        return None
-    wanted = max(CELLS_PER_DRAW * draws // libraries, 10 * draws)
-    rows = np.flatnonzero(np.isin(gene, rng.permutation(eligible)[:wanted]))
-    loci = _one_window(make_loci(annotation, rows, stranded=True))
-    reads = path_rates(
-        loci,
-        rng.integers(1 << 62, size=len(loci.boundary)),
-        fragmentation(loci, bias, proposal),
-        proposal.read_length,
-        proposal.layout != "single",
+def _score(
+    true: np.ndarray, found: np.ndarray, gene: np.ndarray, effective_length: np.ndarray, long: np.ndarray
+) -> pd.DataFrame:
+    """A row for each gene, averaged over libraries, from abundances (library, isoform).
+
+    `mae` is the mean over isoforms of |found - true share|. `share_error` is the part of the `long` isoforms'
+    molecules that is given to the wrong one, in the libraries where the gene is measurable.
+    """
+    fragments = totals(gene, true * effective_length)
+    wrong = totals(gene, np.abs(shares(gene, found) - shares(gene, true)))
+    misplaced = totals(gene, np.abs(shares(gene, found * long) - shares(gene, true * long))) / 2
+    measurable = (fragments >= MEASURABLE) & (totals(gene, long) > 1)
+    true_top, found_top = (pd.DataFrame(values.T).groupby(gene).idxmax().to_numpy().T for values in (true, found))
+    return pd.DataFrame(
+        {
+            "fragments": fragments.mean(axis=0),
+            "mae": wrong.mean(axis=0) / np.bincount(gene),
+            "share_error": pd.DataFrame(misplaced).where(measurable).mean(),
+            "right_dominant": (true_top == found_top).mean(axis=0),
+        }
     )
-    classes = path_classes(loci, reads)
+
+
+def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal) -> pd.DataFrame:
+    """The scores of a sample of the expressed genes that have several isoforms, each with a truth of its own."""
+    rng = np.random.default_rng([seed, 1])
+    libraries = min(proposal.controls + proposal.treated, MOST_LIBRARIES)
+    gene_of, ids = pd.factorize(isoforms.annotation.transcripts.gene_id)
+    mean = isoforms.molecules[0].mean(axis=0)
+    size = np.bincount(gene_of)
+    if not len(eligible := np.flatnonzero((size > 1) & (size <= MOST_ISOFORMS) & (totals(gene_of, mean) > 0))):
+        return pd.DataFrame()
+    wanted = max(CELLS_PER_DRAW * draws // libraries, LEAST_GENES_PER_DRAW * draws)
+    sampled = np.flatnonzero(np.isin(gene_of, rng.permutation(eligible)[:wanted]))
+    loci = _one_window(make_loci(isoforms.annotation, sampled, stranded=True))
     spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
-    genes, own = np.unique(gene[loci.transcript[spliced]], return_inverse=True)
-    lengths = np.bincount(reads.isoform, reads.rate, len(spliced))[spliced]
-    # The fragments of the whole library, for each of the pilot's molecules.
-    yields = mean @ isoforms.length * (mean[rows] @ lengths) / (mean[rows] @ isoforms.length[rows])
+    genes, gene = np.unique(gene_of[rows], return_inverse=True)
 
-    def by_gene(values: np.ndarray) -> np.ndarray:
-        return np.array([np.bincount(own, row) for row in values])
+    tags = rng.integers(1 << 62, size=len(loci.boundary))
+    cutting = fragmentation(loci, bias, proposal)
+    paths = path_rates(loci, tags, cutting, proposal.read_length, paired=proposal.layout != "single")
+    classes = path_classes(loci, paths)
+    lengths = np.bincount(paths.isoform, paths.rate, len(spliced))[spliced]
+    # The fragments that the pilot's molecules would give over the whole annotation.
+    whole_yield = mean @ isoforms.length * (mean[rows] @ lengths) / (mean[rows] @ isoforms.length[rows])
 
-    parts = []
+    scores = []
     for _ in range(min(-(-wanted // len(genes)), draws)):
-        versions, pilots = isoforms.molecules.shape[:2]
-        version = rng.integers(versions, size=len(genes))[own]
-        library = np.linspace(0, pilots, libraries, endpoint=False, dtype=int)
-        again = np.diff(library, prepend=-1)[:, None] == 0  # a pilot's library stands for several new ones
-        truth = isoforms.molecules[version, library[:, None], rows] * np.exp(
-            again * rng.normal(0, isoforms.spread[rows] * 2**0.5, (libraries, len(rows)))
-        )
-        abundance = np.zeros((libraries, len(spliced)))
-        abundance[:, spliced] = truth = truth * proposal.depths(libraries, rng)[:, None] / yields + 1e-30
-        found = _estimate(loci, [_simulate(loci, *classes, each, rng) for each in abundance])[:, spliced] + 1e-30
-        true, found = (values / by_gene(values)[:, own] for values in (truth, found))
-        fragments = by_gene(truth * lengths)
-        wrong = by_gene(np.abs(found - true))
-        dominant = [pd.DataFrame(values.T).groupby(own).idxmax().to_numpy().T for values in (true, found)]
+        molecules = _draw_molecules(isoforms, rows, gene, libraries, rng)
+        true = np.zeros((libraries, len(spliced)))
+        true[:, spliced] = molecules * proposal.depths(libraries, rng)[:, None] / whole_yield + 1e-30
+        found = _estimate(loci, [_simulate(loci, *classes, abundance, rng) for abundance in true]) + 1e-30
         long = loci.length[spliced] >= LEAST_LENGTH
-        true, found = (values * long / (by_gene(values * long)[:, own] + 1e-300) for values in (true, found))
-        deep = (fragments >= MEASURABLE) & (np.bincount(own, long) > 1)
-        misplaced = (by_gene(np.abs(found - true)) * deep).sum(axis=0)
-        share_error = misplaced / np.where(deep.any(axis=0), 2 * deep.sum(axis=0), np.nan)
-        parts.append(
-            (
-                genes,
-                fragments.mean(axis=0),
-                wrong.mean(axis=0) / size[genes],
-                share_error,
-                (dominant[0] == dominant[1]).mean(axis=0),
-            )
-        )
-    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+        scores.append(_score(true[:, spliced], found[:, spliced], gene, lengths, long).assign(gene_id=ids[genes]))
+    return pd.concat(scores)

@@ -1,24 +1,37 @@
-"""From a command's options to its proposals and stated effects."""
+"""From the options that `design.plan.plan` and `design.simulate.simulate` share, to a pilot and its proposals."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from data.annotation import read_annotation
 from data.errors import InputError
+from design.beliefs import Effects
 from design.options import DEFAULT_CHANGED, DEFAULT_FOLD
-from design.pilot import Pilot, read_pilot
+from design.pilot import Pilot, real_pilot, typical_pilot
 from design.proposals import Proposal, make_proposals
-from design.truth import Effects
-from inference.running.command import as_list, as_path
+from inference.changes.inputs import read_inputs
+from inference.running.command import as_list
+
+
+def _pilot(options: Mapping[str, Any]) -> Pilot:
+    rng = np.random.default_rng([options["seed"], 0])
+    annotation = read_annotation(Path(options["annotation"])) if options["annotation"] else None
+    fit, counts, samples = options["fit"], options["counts"], options["samples"]
+    if fit is None and counts is None and samples is None:
+        return typical_pilot(annotation, options["typical"], rng)
+    inputs = read_inputs(fit, counts, samples, options["tx2gene"], as_list(options["exclude"]))
+    return real_pilot(inputs, annotation, options["design"], as_list(options["contrast"]), rng)
 
 
 def set_up(options: Mapping[str, Any]) -> tuple[Pilot, list[Proposal], Effects | None]:
-    """`options` are the arguments of `design.plan.plan` or `design.simulate.simulate`."""
+    """The effects are None if they are to be the pilot's."""
     effect, changed = options["effect"], options["changed"]
     if (effect is not None and not 1 <= effect <= 1000) or (changed is not None and not 0 <= changed <= 1):
         raise InputError("--effect is a fold from 1 to 1000, and --changed a share from 0 to 1")
-    sources = (options[name] for name in ("fit", "counts", "samples", "tx2gene"))
-    rest = as_list(options["exclude"]), as_path(options["annotation"]), options["design"], as_list(options["contrast"])
-    pilot = read_pilot(*sources, *rest, options["typical"], options["seed"])  # type: ignore[call-arg]
+    pilot = _pilot(options)
     proposals = make_proposals(
         as_list(options["replicates"]),
         as_list(options["fragments"]) or [round(pilot.depth)],
@@ -27,9 +40,6 @@ def set_up(options: Mapping[str, Any]) -> tuple[Pilot, list[Proposal], Effects |
         options["layout"],
         options["sequenced"],
     )
-    stated = effect is not None or changed is not None or pilot.design is None
-    return (
-        pilot,
-        proposals,
-        Effects(effect or DEFAULT_FOLD, DEFAULT_CHANGED if changed is None else changed) if stated else None,
-    )
+    if effect is None and changed is None and pilot.design is not None:
+        return pilot, proposals, None
+    return pilot, proposals, Effects(effect or DEFAULT_FOLD, DEFAULT_CHANGED if changed is None else changed)

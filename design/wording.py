@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from design.calls import Analysis
+from design.beliefs import Effects
 from design.pilot import Pilot
-from design.truth import Effects
+from design.samples import Analysis
 from inference.changes.verdicts import LEVEL
 
 RULES = {
@@ -14,17 +14,12 @@ RULES = {
     "gaga": "the posterior probability of the GaGa model",
     "treat": "TREAT with the Benjamini-Hochberg correction",
 }
+READS = {"paired": "pairs of {}-base reads", "single": "single {}-base reads", "long": "reads of up to {} bases"}
 
 
 def _sequencing(design: pd.Series, with_reads: bool) -> str:
-    kind = "sequenced" if design.sequenced else "mapped"
-    reads = {"paired": "pairs of {}-base reads", "single": "single {}-base reads", "long": "reads of up to {} bases"}[
-        design.layout
-    ]
-    return (
-        f"{design.fragments / 1e6:.3g} million {kind} fragments per library"
-        + f", as {reads.format(design.read_length)}" * with_reads
-    )
+    text = f"{design.fragments / 1e6:.3g} million {'sequenced' if design.sequenced else 'mapped'} fragments per library"
+    return f"{text}, as {READS[design.layout].format(design.read_length)}" if with_reads else text
 
 
 def _samples(design: pd.Series) -> str:
@@ -38,7 +33,7 @@ def _samples(design: pd.Series) -> str:
 def _forecast(design: pd.Series, table: str) -> str:
     parts = []
     if np.isfinite(design.calls):
-        power = f" and a power of {design.power:.0%}" * bool(np.isfinite(design.power))
+        power = f" and a power of {design.power:.0%}" if np.isfinite(design.power) else ""
         parts.append(
             f"{design.calls:,.0f} {table} called (90% interval {design.calls_lower:,.0f} to "
             f"{design.calls_upper:,.0f}), with a false share of {design.false_share:.1%}{power}"
@@ -58,10 +53,35 @@ def answer(design: pd.Series, reason: str, table: str, adds_to_pilot: bool) -> s
     )
     if not adds_to_pilot:
         return text
-    return text + (
-        f" Continue: add {design.new_libraries} libraries, then plan again."
-        if design.new_libraries
-        else " Stop: the pilot is enough."
+    if design.new_libraries:
+        return f"{text} Continue: add {design.new_libraries} libraries, then plan again."
+    return f"{text} Stop: the pilot is enough."
+
+
+def _structure(pilot: Pilot, analysis: Analysis) -> str:
+    text = ""
+    if not pilot.typical_sd:
+        text += ", none of them from the pilot" if analysis.fresh else ", the pilot's included"
+    if analysis.pairing is not None:
+        text += f", in pairs that share {analysis.pairing:.0%} of their variance"
+    if analysis.batches > 1:
+        text += f", in {analysis.batches} balanced batches"
+    if analysis.dropout:
+        text += f"; {analysis.dropout:.0%} of new samples are taken to be lost"
+    return text
+
+
+def _simulations(analysis: Analysis, stated: Effects | None, table: str, draws: int) -> str:
+    effects = "effects and variances were drawn from the pilot's posterior"
+    if stated:
+        effects = f"{stated.share:.0%} of genes changed {stated.fold:g}-fold"
+    size = f" by more than {analysis.fold:g}-fold" if analysis.fold > 1 else ""
+    rule = (
+        "a rule of our own" if analysis.rule else f"{RULES[analysis.model]}, at a false discovery rate of {LEVEL:.0%}"
+    )
+    return (
+        f"In each of {draws} simulations, {effects}, and changes{size} were called by {rule}. Power is the share "
+        f"that is called, of those {table} that have enough fragments to be tested and truly change{size}"
     )
 
 
@@ -70,31 +90,7 @@ def methods(design: pd.Series, pilot: Pilot, analysis: Analysis, stated: Effects
     if pilot.typical_sd:
         basis = f"an assumed sd of {pilot.typical_sd} in log expression between replicates"
     text = f"The design was evaluated by simulation with isopyro, from {basis}, following casper's design framework. "
-    text += f"It has {_samples(design)}, with {_sequencing(design, True)}"
+    text += f"It has {_samples(design)}, with {_sequencing(design, with_reads=True)}"
     if np.isfinite(design.calls):
-        text += ", none of them from the pilot" * (
-            analysis.fresh and not pilot.typical_sd
-        ) + ", the pilot's included" * (not analysis.fresh)
-        text += (
-            f", in pairs that share {analysis.pairing:.0%} of their variance" if analysis.pairing is not None else ""
-        )
-        text += f", in {analysis.batches} balanced batches" * (
-            analysis.batches > 1
-        ) + f"; {analysis.dropout:.0%} of new samples are taken to be lost" * (analysis.dropout > 0)
-        effects = (
-            f"{stated.share:.0%} of genes changed {stated.fold:g}-fold"
-            if stated
-            else "effects and variances were drawn from the pilot's posterior"
-        )
-        size = f" by more than {analysis.fold:g}-fold" * (analysis.fold > 1)
-        rule = (
-            "a rule of our own"
-            if analysis.rule
-            else f"{RULES[analysis.model]}, at a false discovery rate of {LEVEL:.0%}"
-        )
-        text += f". In each of {draws} simulations, {effects}, and changes{size} were called by {rule}. "
-        text += (
-            f"Power is the share that is called, of those {table} that have enough fragments to be tested and "
-            f"truly change{size}"
-        )
-    return text + f". We expect {_forecast(design, table)}."
+        text += f"{_structure(pilot, analysis)}. {_simulations(analysis, stated, table, draws)}"
+    return f"{text}. We expect {_forecast(design, table)}."

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from inference.running.results import Result
 
 MODELS = ("default", "lnnmv", "gaga", "mmdiff", "treat", "censored", "censored-nb")
+METHODS = ("map", "nuts")
 NORMALISATIONS = ("peak", "quantile", "total", "none")
 OUTPUTS = (
     "transcripts.tsv",
@@ -59,13 +60,9 @@ def compare(
     The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
     """
     facts = provenance("compare", locals())
-    for name, value, allowed in [
-        ("model", model, MODELS),
-        ("normalise", normalise, NORMALISATIONS),
-        ("method", method, ("map", "nuts")),
-    ]:
-        if value not in allowed:
-            raise InputError(f"--{name} must be one of {', '.join(allowed)}, not {value}")
+    require_choice("model", model, MODELS)
+    require_choice("normalise", normalise, NORMALISATIONS)
+    require_choice("method", method, METHODS)
     if not 1 <= fold < 1e6:
         raise InputError("--fold must be 1 or more: it is a ratio, not its logarithm")
     if method == "nuts" and not genes:
@@ -119,7 +116,7 @@ def main() -> None:
     add("--model", choices=MODELS)
     add("--normalise", "--normalize", choices=NORMALISATIONS, help="default: peak, of the rows that do not change")
     add("--adjust-batch", metavar="COLUMN", help="subtract a batch first, as casper does; better, put it in --design")
-    add("--method", choices=["map", "nuts"], help="nuts also writes posterior.nc for --genes")
+    add("--method", choices=METHODS, help="nuts also writes posterior.nc for --genes")
     add("--genes", nargs="+", metavar="ID")
     add = parser.add_argument_group("censored models").add_argument
     add(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
 from data.example import EXAMPLE
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
@@ -57,8 +57,9 @@ def discover(
         genome = EXAMPLE / "genome.fa.gz"
     if samples is None:
         raise InputError("--samples is needed; or try --example")
-    if method not in METHODS or not 0 < power <= 1 or not 0 <= min_confidence <= 1:
-        raise InputError(f"--method must be one of {', '.join(METHODS)}; --power and --min-confidence lie from 0 to 1")
+    require_choice("method", method, METHODS)
+    if not 0 < power <= 1 or not 0 <= min_confidence <= 1:
+        raise InputError("--power and --min-confidence lie from 0 to 1")
     if (method == "nuts" and not genes) or (genes and not annotation):
         raise InputError("--method nuts needs --genes, and --genes needs --annotation")
     try:
@@ -71,8 +72,8 @@ def discover(
 
     from data.annotation import read_annotation
     from data.gtf_writing import write_gtf
+    from data.naming import gene_rows
     from data.sheet import read_sheet
-    from inference.abundance.settings import chosen_rows
     from inference.report.contents import of_discovery
     from inference.running.evidence import choose_store, prune, start_reading
     from inference.running.output import deliver, staged
@@ -83,22 +84,22 @@ def discover(
     with staged(out, "discover", OUTPUTS) as (draft, scratch), open_workers(threads, device, scheduler) as workers:
         reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
         known = read_annotation(Path(annotation)) if annotation else None
-        chosen = chosen_rows(known, as_list(genes)) if known and genes else None
+        chosen = gene_rows(known.transcripts, as_list(genes)) if known and genes else None
 
         from inference.discovery import catalogue, chains, pipeline
 
         libraries = dict(reading)
-        filters = catalogue.Filters(min_confidence, least_tpm)
-        found = pipeline.discover_isoforms(
-            known, libraries, genome, (method == "blasso", power, chosen), filters, scratch, workers
-        )
-        tables = {"isoforms": found.isoforms, "exons": catalogue.exons_of_new_genes(found.annotation, found.isoforms)}
-        tables |= {"sparsity_paths": chains.sparsity_paths(found)} if method == "blasso" and genes else {}
+        choices = pipeline.Choices(method == "blasso", power, chosen, catalogue.Filters(min_confidence, least_tpm))
+        found = pipeline.discover_isoforms(known, libraries, genome, choices, scratch, workers)
+        extended, isoforms, answer = found.catalogue
+        tables = {"isoforms": isoforms, "exons": catalogue.exons_of_new_genes(extended, isoforms)}
+        if method == "blasso" and genes:
+            tables["sparsity_paths"] = chains.sparsity_paths(found)
         posterior = chains.sparse_posterior(found, runs["sample"].drop_duplicates(), seed) if method == "nuts" else None
-        result = Result(found.answer, tables, [], facts, posterior)
+        result = Result(answer, tables, [], facts, posterior)
         if out:
-            is_new = np.arange(len(found.annotation.transcripts)) >= len(known.transcripts if known else ())
-            write_gtf(draft / "annotation.gtf", found.annotation, np.where(is_new, "isopyro", "known"))
+            is_new = np.arange(len(extended.transcripts)) >= len(known.transcripts if known else ())
+            write_gtf(draft / "annotation.gtf", extended, np.where(is_new, "isopyro", "known"))
         deliver(result, draft if out else None, of_discovery if report else None)
         if out and evidence is None:
             prune(out, list(libraries.values()))

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
 from data.example import EXAMPLE
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+METHODS = ("map", "nuts")
 SPREAD = 0.25  # the sd of a stated fragment length over its mean, unless that is stated too
 
 
@@ -53,8 +54,7 @@ def fit(
         genome = EXAMPLE / "genome.fa.gz"
     if annotation is None or (samples is None and not exon_counts):
         raise InputError("--samples and --annotation are needed; or try --example")
-    if method not in ("map", "nuts"):
-        raise InputError(f"--method must be map or nuts, not {method}")
+    require_choice("method", method, METHODS)
     genome = as_path(genome)
     out = as_path(out)
     lengths = _fragment_length(as_list(fragment_length))
@@ -62,6 +62,7 @@ def fit(
     from data.annotation import read_annotation
     from data.exon_counts import read_exon_counts
     from data.genome import read_exon_bases
+    from data.naming import gene_rows
     from data.sheet import covariates, read_sheet
     from data.store import FILE, open_fit
     from inference.abundance import settings, tables
@@ -84,7 +85,7 @@ def fit(
             reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
         sheet = covariates(runs)
         transcripts = read_annotation(Path(annotation))
-        chosen = settings.chosen_rows(transcripts, as_list(genes)) if genes else None
+        chosen = gene_rows(transcripts.transcripts, as_list(genes)) if genes else None
         numbers = settings.count_draws(draws, len(sheet), method == "nuts", chosen is not None)
         choices = settings.Settings(method == "nuts", *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)
         bases = read_exon_bases(genome, transcripts) if genome else None
@@ -139,7 +140,7 @@ def main() -> None:
     add("--example", action="store_true", help="fit the small study that comes with isopyro")
     add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
     add = parser.add_argument_group("model").add_argument
-    add("--method", choices=["map", "nuts"], help="map gives fast draws round the mode (default); nuts is exact")
+    add("--method", choices=METHODS, help="map gives fast draws round the mode (default); nuts is exact")
     add("--genes", nargs="+", metavar="ID", help="keep whole chains for these genes, and use nuts on them alone")
     add("--draws", type=int, metavar="N", help="posterior draws; 0 for none (default: 100, and 20 to 40 unpooled)")
     add("--fragment-length", type=float, nargs="+", metavar=("MEAN", "SD"), help="of single-end libraries")

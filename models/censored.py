@@ -16,7 +16,7 @@ from models.arrays import Array
 from models.tails import log_constant, log_kernel, log_tail
 
 # Wide enough to change no estimate that the counts determine. Offsets are set so that log abundances are near 0.
-ABUNDANCE_SD, EFFECT_SD, COEFFICIENT_SD = 5.0, 3.0, 10.0
+PRIOR_SDS = {"log_abundance": 5.0, "effect": 3.0, "coefficients": 10.0}
 
 
 class Gene(NamedTuple):
@@ -66,14 +66,14 @@ def counts_given(gene: Gene, log_rate: Array) -> dist.Distribution:
     return Censored(log_rate, gene.lower[:, None], gene.upper[:, None], gene.shape).mask(real)
 
 
+def sizes(gene: Gene) -> dict[str, int]:
+    """Of each parameter."""
+    isoforms, effects = gene.free.shape
+    return {"log_abundance": isoforms, "effect": effects, "coefficients": gene.covariates.shape[-1]}
+
+
 def priors(gene: Gene) -> dict[str, dist.Distribution]:
-    sizes = {
-        "log_abundance": gene.free.shape[0],
-        "effect": gene.free.shape[1],
-        "coefficients": gene.covariates.shape[-1],
-    }
-    sds = ABUNDANCE_SD, EFFECT_SD, COEFFICIENT_SD
-    return {name: dist.Normal(0.0, sd).expand([size]) for (name, size), sd in zip(sizes.items(), sds, strict=True)}
+    return {name: dist.Normal(0.0, PRIOR_SDS[name]).expand([size]) for name, size in sizes(gene).items()}
 
 
 def model(gene: Gene) -> None:

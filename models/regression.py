@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from models.arrays import Array
 
 
@@ -21,3 +23,8 @@ def regress(values: Array, weights: Array, design: Array, prior_precision: Array
         axis=1
     )
     return Regression(coefficients, covariance, squares)
+
+
+def residuals(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """What plain least squares leaves of `values` (row, library)."""
+    return values - values @ design @ np.linalg.pinv(design)

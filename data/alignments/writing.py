@@ -143,4 +143,4 @@ def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads:
             )
             out = np.zeros((64 + 8 * exons + 2 * block.length).sum(), np.uint8)
             file.write(out[: _encode(block, annotation.exon_start, passed, bases, out)].tobytes())
-    pysam.index(*["-c"] * (max(contigs.values()) >= MOST_FOR_BAI), str(path.absolute()))
+    pysam.index("--csi" if max(contigs.values()) >= MOST_FOR_BAI else "--bai", str(path.absolute()))

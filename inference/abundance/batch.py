@@ -8,7 +8,7 @@ import pandas as pd
 
 from inference.abundance.chains import Chains
 from inference.abundance.counts import Study
-from inference.abundance.estimates import estimate_chunk
+from inference.abundance.estimates import Estimates, estimate_chunk
 from inference.abundance.padding import make_chunks
 from inference.abundance.posteriors import findings_of, fit_apart
 from inference.abundance.settings import Settings
@@ -35,34 +35,43 @@ class Fitted(NamedTuple):
 
 def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int) -> list[Findings]:
     loci, counts, *_ = study.batch(rows)
-    chunks = make_chunks(loci, counts, np.ones(len(loci.start), bool), settings.per_sample_bias, number % 2 == 1)
+    chunks = make_chunks(loci, counts, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1)
     return [findings_of(chunk, fit_apart(chunk, default_priors(len(counts)))) for chunk in chunks]
+
+
+def _store(estimates: Estimates, place: np.ndarray, records: np.ndarray, traits: dict[str, np.ndarray]) -> None:
+    """Copy a chunk's transcripts to their `place` (locus, isoform) in the batch. Other isoforms have the place -1."""
+    locus, isoform = np.nonzero(place >= 0)
+    at = place[locus, isoform]
+    for name, values in estimates.records.items():
+        records[name][:, at] = values[locus, :, isoform].swapaxes(0, 1)
+    for name, values in estimates.traits.items():
+        traits[name][at] = values[locus, isoform % values.shape[1]]
 
 
 def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, rows: np.ndarray, number: int) -> Fitted:
     loci, counts, exons, junctions = study.batch(rows)
-    path, spliced = scratch / f"batch{number}.npy", loci.transcript >= 0
+    spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
-    place = np.where(spliced, spliced.cumsum() - 1, -1)
+    # Both are -1 for an unspliced isoform, and for the padding, whose own number is -1.
+    row_of = np.append(loci.transcript, -1)
+    place_of = np.append(np.where(spliced, spliced.cumsum() - 1, -1), -1)
+    identity = 3 * loci.start + loci.lane + 1
+    chosen = np.zeros(len(loci.start), bool)
+    if settings.chosen is not None:
+        chosen = np.logical_or.reduceat(settings.chosen[loci.transcript] & spliced, loci.first_isoform[:-1])
+
     records = np.zeros((len(counts), len(rows)), record_type(settings))
     records["length"] = [own.lengths[spliced] for own in counts]
     traits = {name: np.full(len(rows), np.nan) for name in TRAITS} | {"group": rows.copy()}
-
-    chosen, chains = np.zeros(len(loci.start), bool), []
-    if settings.chosen is not None:
-        chosen = np.logical_or.reduceat(settings.chosen[loci.transcript] & spliced, loci.first_isoform[:-1])
-    for whole in (False, True)[: 1 + chosen.any()]:
-        for chunk in make_chunks(loci, counts, chosen == whole, settings.per_sample_bias, number % 2 == 1):
-            own = np.where(chunk.isoform >= 0, loci.transcript[chunk.isoform], -1)
-            identity = (3 * loci.start + loci.lane + 1)[chunk.members]
-            estimates = estimate_chunk(chunk, own, identity, priors, settings, whole)
-            locus, isoform = np.nonzero(own[: chunk.distinct] >= 0)
-            at = place[chunk.isoform[locus, isoform]]
-            for name, values in estimates.records.items():
-                records[name][:, at] = values[locus, :, isoform].swapaxes(0, 1)
-            for name, values in estimates.traits.items():
-                traits[name][at] = values[locus, isoform % values.shape[1]]
+    chains = []
+    for whole in np.unique(chosen):
+        for chunk in make_chunks(loci, counts, chosen == whole, settings.per_sample_bias, descending=number % 2 == 1):
+            estimates = estimate_chunk(chunk, row_of[chunk.isoform], identity[chunk.members], priors, settings, whole)
+            _store(estimates, place_of[chunk.isoform[: chunk.distinct]], records, traits)
             chains += estimates.chains
+
+    path = scratch / f"batch{number}.npy"
     np.save(path, records)
     np.save(path.with_suffix(".exons.npy"), np.array([own.exon_counts for own in counts], np.float32))
     np.save(path.with_suffix(".junctions.npy"), np.array([own.junction_counts for own in counts], np.float32))

@@ -4,15 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from data.annotation import Annotation
-
-
-def summing(owner: np.ndarray, count: int) -> sparse.csr_array:
-    """The matrix (owner, element) that adds up elements by their owner. -1 owns nothing."""
-    kept = np.flatnonzero(owner >= 0)
-    return sparse.csr_array((np.ones(len(kept), np.float32), (owner[kept], kept)), (count, len(owner)))
 
 
 class Catalogue(NamedTuple):
@@ -25,13 +18,6 @@ class Catalogue(NamedTuple):
     @property
     def groups(self) -> int:
         return int(self.transcripts.group_index.max()) + 1
-
-    def group_names(self) -> np.ndarray:
-        """By transcript: its group's first transcript, or nothing."""
-        index = self.transcripts.group_index.to_numpy()
-        return np.r_[
-            self.transcripts.index[np.unique(index, return_index=True)[1][-self.groups :]][: self.groups], [""]
-        ][index]
 
 
 def make_catalogue(annotation: Annotation, group: np.ndarray) -> Catalogue:

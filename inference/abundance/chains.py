@@ -1,16 +1,14 @@
 """Whole chains for a chunk of loci: by NUTS, and with what ArviZ needs to check the model."""
 
-from operator import itemgetter
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from inference.abundance import programs
 from inference.abundance.padding import Chunk
 from inference.abundance.posteriors import Posterior
 from inference.abundance.settings import CHAIN_DRAWS, CHAINS
-from inference.engines.batching import chunk_size, map_chunks
+from inference.engines.batching import chunk_size, map_chunks, take
 from inference.engines.diagnostics import mixing
 
 MOST_LOCI = 4  # at once, since each step takes as long as the longest path of any of them
@@ -33,7 +31,7 @@ def _size(posterior: Posterior) -> int:
 
 def sample_chunk(chunk: Chunk, pooled: Posterior, seeds: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
     """Log abundances (locus, chain, draw, library, isoform) and divergences, for the distinct loci."""
-    inputs = jax.tree.map(itemgetter(slice(chunk.distinct)), (pooled.log_abundance, pooled.locus, seeds))
+    inputs = take((pooled.log_abundance, pooled.locus, seeds), slice(chunk.distinct))
     return map_chunks(programs.sample, _size(pooled), *inputs, draws=max(CHAIN_DRAWS, draws // CHAINS))
 
 
@@ -52,7 +50,7 @@ def whole_chains(
     seeds: np.ndarray,
 ) -> list[Chains]:
     """`rows` (locus, isoform) are the annotation's, or -1. The counts are checked without the `isoform_bias`."""
-    locus, seeds = jax.tree.map(itemgetter(slice(len(values))), (pooled.locus, seeds))
+    locus, seeds = take((pooled.locus, seeds), slice(len(values)))
     checks = map_chunks(programs.check, _size(pooled), values, locus, seeds)
     chains = []
     for index in range(len(values)):

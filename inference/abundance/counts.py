@@ -19,9 +19,9 @@ class Counts(NamedTuple):
     window_counts: np.ndarray  # (window,)
     exposure: np.ndarray  # E of each locus in turn, as (window, isoform)
     lengths: np.ndarray  # (isoform,) effective length in bases
-    fates: np.ndarray  # fragments by `data.placement.FATES`
-    exon_counts: np.ndarray  # (exon,) of the batch's `exons`
-    junction_counts: np.ndarray  # (junction,)
+    fates: np.ndarray = np.zeros(0)  # fragments by `data.placement.FATES`
+    exon_counts: np.ndarray = np.zeros(0)  # (exon,) of the batch's `exons`
+    junction_counts: np.ndarray = np.zeros(0)  # (junction,)
 
 
 class Batch(NamedTuple):

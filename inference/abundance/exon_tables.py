@@ -70,7 +70,7 @@ def _count(layout: Layout, touching: Touching, table: np.ndarray) -> Counts:
     first_class = offsets(np.bincount(locus[seen], minlength=len(loci.start)))
     classes = Classes(first_class, counts[seen].astype(np.float32), weights[seen[layout.window]])
     raw = table[layout.bin[layout.bin >= 0]]
-    return Counts(classes, counts.astype(np.float32), exposure, lengths.astype(np.float32), fates, raw, np.zeros(0))
+    return Counts(classes, counts.astype(np.float32), exposure, lengths.astype(np.float32), fates, raw)
 
 
 class TabledStudy(NamedTuple):

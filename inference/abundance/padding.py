@@ -1,6 +1,6 @@
 """Ragged counts to chunks of padded loci, ready for `vmap`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ SHAPES = np.vstack([SHAPES, (128, 96, 512, 256), np.array([256, 128, 1024, 512])
 FEW_CELLS = (
     600  # loci times libraries. A batch with fewer does without the smallest shapes: compiling them would not pay
 )
+MOST_LOCI = 128  # in a chunk
 TOTAL_RATE = 1e-3  # bases; it bounds the abundance of a gene that no window sees
 
 
@@ -62,56 +63,69 @@ def _genes(loci: Loci) -> tuple[np.ndarray, np.ndarray]:
     return before[eldest] - before[loci.first_isoform[locus]], np.diff(before[loci.first_isoform])
 
 
+def _chunk_maker(loci: Loci, counts: list[Counts], per_sample_bias: bool) -> Callable[[np.ndarray, np.ndarray], Chunk]:
+    """A function from some of the loci, and one of the `SHAPES`, to their chunk."""
+    gene = _genes(loci)[0]
+    isoforms = np.diff(loci.first_isoform)
+    single = np.ones_like(isoforms)
+    first_cell = offsets(np.diff(loci.first_window) * isoforms)
+    class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
+    weights = [(own.classes.cells, offsets(np.diff(own.classes.first_class) * isoforms)) for own in counts]
+    exposures = [(own.exposure, first_cell) for own in counts]
+    lengths = [(own.lengths, loci.first_isoform) for own in counts]
+    by_library = [own.window_counts for own in counts]
+    windows = [(own, loci.first_window) for own in (by_library if per_sample_bias else [np.sum(by_library, axis=0)])]
+    bases = [(loci.window_bases.astype(np.float32), loci.first_window)]
+
+    def make(members: np.ndarray, shape: np.ndarray) -> Chunk:
+        columns, gene_rows, class_rows, window_rows = shape
+        size, column = len(members), np.arange(columns)
+        isoform = np.where(column < isoforms[members, None], loci.first_isoform[members, None] + column, -1)
+        member = (gene[isoform][:, None] == np.arange(gene_rows)[:, None]) & (isoform >= 0)[:, None]
+        spliced = (loci.transcript[isoform] >= 0)[:, None]
+        locus = Locus(
+            class_counts=_padded(class_counts, single, members, (class_rows, 1))[..., 0],
+            weights=_padded(weights, isoforms, members, (class_rows, columns)),
+            window_counts=_padded(windows, single, members, (window_rows, 1))[..., 0],
+            exposure=_padded(exposures, isoforms, members, (window_rows, columns)),
+            bias_shape=np.ones((size, window_rows), np.float32),
+            spliced=(member & spliced).astype(np.float32),
+            unspliced=(member & ~spliced).astype(np.float32),
+            precision=np.zeros((size, len(counts), gene_rows), np.float32),
+            concentration=np.ones(size, np.float32),
+            unspliced_level=np.zeros((size, len(counts)), np.float32),
+            total_rate=np.full(size, TOTAL_RATE, np.float32),
+        )
+        window_bases = _padded(bases, single, members, (window_rows, 1))[:, 0, :, 0]
+        return Chunk(members, locus, isoform, window_bases, _padded(lengths, isoforms, members, (1, columns))[:, :, 0])
+
+    return make
+
+
 def make_chunks(
-    loci: Loci, counts: list[Counts], wanted: np.ndarray, per_sample_bias: bool, descending: bool
+    loci: Loci,
+    counts: list[Counts],
+    wanted: np.ndarray | bool = True,
+    per_sample_bias: bool = False,
+    descending: bool = False,
 ) -> Iterator[Chunk]:
     """The `wanted` (locus,) loci that have fragments.
 
     Two threads that take the shapes in opposite orders, by `descending`, share out their compiling.
     """
-    gene, genes = _genes(loci)
     isoforms = np.diff(loci.first_isoform)
-    windows = np.diff(loci.first_window)
     classes = np.array([np.diff(own.classes.first_class) for own in counts])
-    single = np.ones_like(isoforms)
-    shape_of = smallest_shape(np.c_[isoforms, genes, classes.max(axis=0), windows], SHAPES)
-    shape_of, most = (np.maximum(shape_of, 3), 16) if classes.size < FEW_CELLS else (shape_of, 128)
-    wanted = wanted & classes.any(axis=0)
-
-    class_counts = [(own.classes.counts, own.classes.first_class) for own in counts]
-    weights = [(own.classes.cells, offsets(rows * isoforms)) for own, rows in zip(counts, classes, strict=True)]
-    first_cell = offsets(windows * isoforms)
-    exposures = [(own.exposure, first_cell) for own in counts]
-    lengths = [(own.lengths, loci.first_isoform) for own in counts]
-    groups = [own.window_counts for own in counts]
-    groups = groups if per_sample_bias else [np.sum(groups, axis=0)]
-    by_window = [(values, loci.first_window) for values in [loci.window_bases.astype(np.float32), *groups]]
-    depth = np.add.reduceat(np.sum(groups, axis=0), loci.first_window[:-1])
-
-    for shape in np.unique(shape_of[wanted])[:: -1 if descending else 1]:
-        columns, gene_rows, class_rows, window_rows = SHAPES[shape]
+    shape_of = smallest_shape(np.c_[isoforms, _genes(loci)[1], classes.max(axis=0), np.diff(loci.first_window)], SHAPES)
+    most = MOST_LOCI
+    if classes.size < FEW_CELLS:
+        shape_of, most = np.maximum(shape_of, 3), MOST_LOCI // 8
+    # Loci of like size and depth need about as many steps, and a chunk takes as many as its slowest.
+    depth = np.add.reduceat(np.sum([own.window_counts for own in counts], axis=0), loci.first_window[:-1])
+    order = np.argsort(depth * (isoforms - 1.9), kind="stable")
+    order = order[np.logical_and(wanted, classes.any(axis=0))[order]]
+    make = _chunk_maker(loci, counts, per_sample_bias)
+    for shape in sorted(set(shape_of[order]), reverse=descending):
+        columns, _, class_rows, window_rows = SHAPES[shape]
         size = chunk_size(len(counts) * columns * (class_rows + window_rows), most)
-        alike = np.flatnonzero(wanted & (shape_of == shape))
-        # Loci of like size and depth need about as many steps, and a chunk takes as many as its slowest.
-        for members in chunks(alike[np.argsort(depth[alike] * (isoforms[alike] - 1.9), kind="stable")], size):
-            column = np.arange(columns)
-            isoform = np.where(column < isoforms[members, None], loci.first_isoform[members, None] + column, -1)
-            member = (gene[isoform][:, None] == np.arange(gene_rows)[:, None]) & (isoform >= 0)[:, None]
-            spliced = (loci.transcript[isoform] >= 0)[:, None]
-            windowed = _padded(by_window, single, members, (window_rows, 1))[..., 0]
-            locus = Locus(
-                class_counts=_padded(class_counts, single, members, (class_rows, 1))[..., 0],
-                weights=_padded(weights, isoforms, members, (class_rows, columns)),
-                window_counts=windowed[:, 1:],
-                exposure=_padded(exposures, isoforms, members, (window_rows, columns)),
-                bias_shape=np.ones((size, window_rows), np.float32),
-                spliced=(member & spliced).astype(np.float32),
-                unspliced=(member & ~spliced).astype(np.float32),
-                precision=np.zeros((size, len(counts), gene_rows), np.float32),
-                concentration=np.ones(size, np.float32),
-                unspliced_level=np.zeros((size, len(counts)), np.float32),
-                total_rate=np.full(size, TOTAL_RATE, np.float32),
-            )
-            yield Chunk(
-                members, locus, isoform, windowed[:, 0], _padded(lengths, isoforms, members, (1, columns))[:, :, 0]
-            )
+        for members in chunks(order[shape_of[order] == shape], size):
+            yield make(members, SHAPES[shape])

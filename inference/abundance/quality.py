@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from data.errors import first_few
+from data.store import library_figures
 from inference.running.results import Result
 
 FATES = ("assigned", "multi_mapped", "intronic", "incompatible", "intergenic", "filtered")
@@ -58,11 +59,10 @@ def review(fit: xr.DataTree) -> Result:
     stored = fit["libraries"].dataset
     genes = fit["genes"].dataset.to_pandas().rename_axis("gene_id")
     counts = fit["unpooled"].gene_counts.values
-    libraries = stored.drop_dims(set(stored.dims) - {"library"}).to_pandas().rename_axis("sample")
+    libraries = library_figures(stored)
     if "position_bias" in stored:
-        libraries["three_prime_bias"] = np.divide(
-            *stored.position_bias.sel(end="3'").sel(distance=[NEAR, FAR], method="nearest").values.T
-        )
+        near, far = stored.position_bias.sel(end="3'").sel(distance=[NEAR, FAR], method="nearest").values.T
+        libraries["three_prime_bias"] = near / far
     warnings = [
         f"{first_few(libraries.index[flagged])}: {text}."
         for flagged, text in _library_warnings(libraries, counts)
@@ -72,9 +72,9 @@ def review(fit: xr.DataTree) -> Result:
         (~genes.converged, "the fit did not converge"),
         (genes.r_hat > MOST_R_HAT, f"the chains did not mix (R-hat over {MOST_R_HAT})"),
     ]:
-        warnings += [
-            f"In {flagged.sum():,} genes {text}: {first_few(genes.index[flagged])}. See diagnostics.tsv."
-        ] * int(flagged.any())
+        if flagged.any():
+            named = first_few(genes.index[flagged])
+            warnings.append(f"In {flagged.sum():,} genes {text}: {named}. See diagnostics.tsv.")
     isoforms = np.bincount(fit["transcripts"].gene_index.values)
     table = genes[["gene_name"]].assign(
         mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms

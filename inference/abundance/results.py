@@ -30,17 +30,13 @@ class Plan(NamedTuple):
     rows: np.ndarray
     catalogue: Catalogue
     kept: np.ndarray  # (chain, draw)
-    bias_shape: np.ndarray  # (gene,)
-    pool: bool
-    out: Path | None  # for the tables, if they are wanted
+    layout: tables.Layout | None  # if tables are wanted
 
 
 def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict[str, store.Field]:
     summary = summarise(read_library(plan.paths, library), plan.rows, plan.catalogue, plan.kept.ravel())
-    if plan.out:
-        tables.write_library(
-            plan.out, plan.paths[0].parent, library, sample, summary, plan.catalogue, plan.bias_shape, depth, plan.pool
-        )
+    if plan.layout:
+        tables.write_library(plan.layout, library, sample, summary, depth)
 
     def axis(name: str) -> str:
         return "gene" if name.startswith("gene_") else "transcript"
@@ -51,13 +47,19 @@ def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict
     }
     for group, arrays in [("pooled", summary.pooled), ("unpooled", summary.unpooled)]:
         fields |= {f"{group}/{name}": (("library", axis(name)), values) for name, values in arrays.items()}
-    for name, draws in summary.kept.items() if plan.kept.size else ():
+    for name, draws in summary.kept.items():
         fields[f"posterior/{name}"] = ("chain", "draw", "library", axis(name)), draws.T.reshape(*plan.kept.shape, -1)
     return {name: field for name, field in fields.items() if field[1].size}
 
 
 def _skeleton(
-    study: Study, batches: list[Fitted], plan: Plan, traits: pd.DataFrame, genes: pd.DataFrame, samples: pd.DataFrame
+    study: Study,
+    batches: list[Fitted],
+    plan: Plan,
+    traits: pd.DataFrame,
+    genes: pd.DataFrame,
+    samples: pd.DataFrame,
+    pool: bool,
 ) -> dict[str, xr.Dataset]:
     catalogue = plan.catalogue
     libraries = {"library": samples.index.to_numpy(object)}
@@ -66,7 +68,7 @@ def _skeleton(
         "gene": genes.index.to_numpy(object),
     }
     support = traits.support.groupby(catalogue.transcript).max().to_numpy(np.float32)
-    pooled = {"note": stored.POOLED if plan.pool else stored.UNPOOLED}
+    pooled = {"note": stored.POOLED if pool else stored.UNPOOLED}
     groups = {
         "pooled": xr.Dataset(coords=names, attrs=pooled),
         "unpooled": xr.Dataset(coords=names, attrs={"note": stored.UNPOOLED}),
@@ -107,23 +109,16 @@ def write_results(
         )
     chains = [own for batch in batches for own in batch.chains]
     kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
-    plan = Plan(
-        [batch.path for batch in batches],
-        rows,
-        catalogue,
-        kept,
-        genes.bias_shape.to_numpy(),
-        settings.pool,
-        out if with_tables else None,
-    )
-    finished = workers.map(
-        "Summarising", _finish_library, Shared(plan), range(len(samples)), samples.index, depth / depth[0]
-    )
+    layout = None
+    if with_tables:
+        layout = tables.make_layout(out, batches[0].path.parent, catalogue, genes.bias_shape.to_numpy(), settings.pool)
+    plan = Plan([batch.path for batch in batches], rows, catalogue, kept, layout)
+    numbers = range(len(samples))
+    finished = workers.map("Summarising", _finish_library, Shared(plan), numbers, samples.index, depth / depth[0])
 
     names = samples.index.to_numpy(object)
-    groups = _skeleton(study, batches, plan, traits, genes, samples) | {
-        "libraries": libraries.assign_coords(library=names)
-    }
+    groups = _skeleton(study, batches, plan, traits, genes, samples, settings.pool)
+    groups["libraries"] = libraries.assign_coords(library=names)
     store.create(out / store.FILE, groups, attributes)
     with h5netcdf.File(out / store.FILE, "a") as file:
         for library, fields in enumerate(finished):
@@ -134,6 +129,5 @@ def write_results(
             group.to_netcdf(out / store.FILE, "a", group=name, engine="h5netcdf")
     elif settings.chosen is not None:
         log.warning("None of the chosen genes has fragments, so fit.nc holds the usual draws of all genes")
-    if with_tables:
-        table = libraries.drop_dims(set(libraries.dims) - {"library"}).to_pandas().set_axis(samples.index)
-        tables.finish_tables(out, plan.paths[0].parent, catalogue, table, genes, settings.pool)
+    if layout:
+        tables.finish_tables(layout, store.library_figures(groups["libraries"]), genes)

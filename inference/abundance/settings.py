@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.annotation import Annotation
-from data.errors import InputError, first_few
+from data.errors import InputError
 
 DRAWS = 100
 MAX_DRAWS = 2000
@@ -23,15 +22,6 @@ class Settings(NamedTuple):
     per_sample_bias: bool
     seed: int
     chosen: np.ndarray | None  # by row of the annotation: its gene's chains are kept whole
-
-
-def chosen_rows(annotation: Annotation, genes: list[str]) -> np.ndarray:
-    """Whether each row is of one of these genes, given by id or name, or by a transcript's id."""
-    names = annotation.transcripts[["gene_id", "gene_name", "transcript_id"]]
-    named = names.isin(genes)
-    if missing := sorted(set(genes) - set(names[named.any(axis=1)].to_numpy().ravel())):
-        raise InputError(f"the annotation has no gene called {first_few(missing)}")
-    return names.gene_id.isin(names.gene_id[named.any(axis=1)]).to_numpy()
 
 
 def count_draws(draws: int | None, libraries: int, nuts: bool, genes: bool) -> tuple[int, int]:

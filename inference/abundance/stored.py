@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from inference.abundance.catalogue import Catalogue, summing
+from data.groups import summing
+from inference.abundance.catalogue import Catalogue
 from inference.abundance.chains import Chains
 from inference.learning.unevenness import bias_shape
 

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from inference.abundance.catalogue import Catalogue, summing
+from data.groups import summing
+from inference.abundance.catalogue import Catalogue
 
 INTERVAL = 0.9
 AUTOCORRELATION_TIME = 2.5  # draws, as is usual for the tails of shares
@@ -27,8 +29,8 @@ def read_library(paths: list[Path], library: int, kind: str = "") -> np.ndarray:
     return np.concatenate([np.array(np.load(path.with_suffix(f"{kind}.npy"), "r")[library]) for path in paths])
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
-    return np.divide(part, whole, out=np.full(np.broadcast(part, whole).shape, otherwise, np.float32), where=whole > 0)
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.nan)
 
 
 def quantiles(draws: np.ndarray) -> np.ndarray:
@@ -53,11 +55,12 @@ def _draws(records: np.ndarray, kind: str, live: np.ndarray) -> np.ndarray:
     return values
 
 
-def _log_moments(draws: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _log_moments(draws: np.ndarray, scale: float) -> dict[str, np.ndarray]:
     logs = np.log(np.maximum(draws, 1e-30))
     mean = logs.mean(axis=1)
     logs -= mean[:, None]
-    return mean + np.log(scale), np.sqrt(np.einsum("ij,ij->i", logs, logs) / (draws.shape[1] - 1))
+    variance = np.einsum("ij,ij->i", logs, logs) / (draws.shape[1] - 1)
+    return {"log_tpm_mean": mean + np.log(scale), "log_tpm_sd": np.sqrt(variance)}
 
 
 def _scatter(values: np.ndarray, at: np.ndarray, size: int, otherwise: float) -> np.ndarray:
@@ -66,71 +69,96 @@ def _scatter(values: np.ndarray, at: np.ndarray, size: int, otherwise: float) ->
     return whole
 
 
-def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept: np.ndarray) -> Summary:
-    """`rows` are the records' in the annotation, and `kept` the numbers of the draws to keep."""
-    gene_of = catalogue.transcripts.gene_index.to_numpy()
-    transcripts = len(catalogue.transcripts)
-    genes = len(catalogue.genes)
-    owner = catalogue.transcript[rows]
-    by_transcript, by_gene = summing(owner, transcripts), summing(gene_of, genes)
-    counts = by_transcript @ records["counts"]
-    expressed = by_gene @ counts >= LEAST_FRAGMENTS
-    counts *= expressed[gene_of]
-    abundance, weight = by_transcript @ records["unpooled"], records["unpooled"] + 1e-20
-    length = by_transcript @ (weight * records["length"]) / (by_transcript @ weight)
-    covariance = by_transcript @ (records["unpooled"] * records["covariance"])
-    unpooled = {
-        "counts": counts,
-        "length": length,
-        "gene_counts": by_gene @ counts,
-        "variance": _ratio(by_transcript @ (records["unpooled"] ** 2 * records["variance"]), abundance**2, np.nan),
-        "covariance": _ratio(covariance, abundance, np.nan),
+class Expressed(NamedTuple):
+    """The genes that a library has fragments of. Draws are summarised for these alone."""
+
+    genes: np.ndarray  # of the catalogue
+    transcripts: np.ndarray
+    records: np.ndarray
+    gene: np.ndarray  # (transcript,) among those genes
+    to_transcript: sparse.csr_array  # sums those records
+    to_gene: sparse.csr_array  # sums those transcripts
+
+
+def _expressed(is_expressed: np.ndarray, gene_of: np.ndarray, transcript_of: np.ndarray) -> Expressed:
+    live = is_expressed[gene_of]
+    records = np.flatnonzero(live[transcript_of])
+    gene = (is_expressed.cumsum() - 1)[gene_of[live]]
+    to_transcript = summing((live.cumsum() - 1)[transcript_of[records]], live.sum())
+    to_gene = summing(gene, is_expressed.sum())
+    return Expressed(np.flatnonzero(is_expressed), np.flatnonzero(live), records, gene, to_transcript, to_gene)
+
+
+def _unpooled_mode(records: np.ndarray, to_transcript: sparse.csr_array) -> dict[str, np.ndarray]:
+    abundance = records["unpooled"]
+    total = to_transcript @ abundance
+    return {
+        "length": to_transcript @ ((abundance + 1e-20) * records["length"]) / (to_transcript @ (abundance + 1e-20)),
+        "variance": _ratio(to_transcript @ (abundance**2 * records["variance"]), total**2),
+        "covariance": _ratio(to_transcript @ (abundance * records["covariance"]), total),
     }
 
-    # From here on, arrays hold just the transcripts of expressed genes.
-    live, live_genes, live_records = (np.flatnonzero(expressed[of]) for of in (gene_of, slice(None), gene_of[owner]))
-    merge, to_gene = by_transcript[live][:, live_records], by_gene[live_genes][:, live]
-    gene = (expressed.cumsum() - 1)[gene_of[live]]
-    to_group = summing(catalogue.transcripts.group_index.to_numpy()[live], catalogue.groups)
-    alone = np.where(np.bincount(gene_of)[gene_of] == 1, 1, np.nan).astype(np.float32)
 
-    def shares(values: np.ndarray) -> np.ndarray:
-        whole = alone.copy()
-        whole[live] = values
+def _pooled(
+    records: np.ndarray, live: Expressed, catalogue: Catalogue, kept: np.ndarray
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The fields `pooled`, `kept` and `groups` of a summary. Estimates are medians, or with no draws the mode."""
+    gene_of = catalogue.transcripts.gene_index.to_numpy()
+    to_group = summing(catalogue.transcripts.group_index.to_numpy()[live.transcripts], catalogue.groups)
+    draws = live.to_transcript @ _draws(records, "pooled", live.records)
+    totals = live.to_gene @ draws
+    if draws.shape[1]:
+        group_lower, _, group_upper = quantiles(to_group @ draws)
+        draws /= totals[live.gene]
+        lower, middle, upper = quantiles(draws)
+        total = quantiles(totals)[1]
+    else:
+        group_lower = group_upper = np.full(catalogue.groups, np.nan)
+        lower = upper = np.full(len(draws), np.nan)
+        middle = live.to_transcript @ records["pooled"][live.records]
+        total = live.to_gene @ middle
+    share = middle / (live.to_gene @ middle)[live.gene]
+    scale = 1e6 / max(total.sum(dtype=float), 1e-30)
+    tpm = scale * share * total[live.gene]
+
+    def of_all_genes(values: np.ndarray) -> np.ndarray:
+        return _scatter(scale * values, live.genes, len(catalogue.genes), 0)
+
+    def as_shares(values: np.ndarray) -> np.ndarray:
+        """A gene with no fragments has no shares, unless it has one isoform."""
+        whole = _scatter(values, live.transcripts, len(gene_of), np.nan)
+        whole[np.bincount(gene_of)[gene_of] == 1] = 1
         return whole
 
-    point = merge @ records["pooled"][live_records]
-    total = to_gene @ point
-    share = point / total[gene]
-    bounds = np.full((3, len(live)), np.nan)
-    draws = merge @ _draws(records, "pooled", live_records)
-    totals = to_gene @ draws
-    group_bounds = np.full((3, catalogue.groups), np.nan)
-    if draws.shape[1]:
-        group_bounds = quantiles(to_group @ draws)
-        draws /= totals[gene]
-        bounds, total = quantiles(draws), quantiles(totals)[1]
-        share = bounds[1] / (to_gene @ bounds[1])[gene]
-    scale = 1e6 / max(total.sum(dtype=float), 1e-30)
-    tpm = scale * share * total[gene]
-    pooled = {"tpm": _scatter(tpm, live, transcripts, 0), "gene_tpm": _scatter(scale * total, live_genes, genes, 0)}
-    pooled |= {
-        "share": shares(share),
-        "lower": shares(np.minimum(bounds[0], share)),
-        "upper": shares(np.maximum(bounds[2], share)),
+    pooled = {
+        "tpm": _scatter(tpm, live.transcripts, len(gene_of), 0),
+        "gene_tpm": of_all_genes(total),
+        "share": as_shares(share),
+        "lower": as_shares(np.minimum(lower, share)),
+        "upper": as_shares(np.maximum(upper, share)),
     }
-    groups = {"tpm": to_group @ tpm, "lower": scale * group_bounds[0], "upper": scale * group_bounds[2]}
-    if not draws.shape[1]:
-        return Summary(pooled, unpooled, {}, groups, np.zeros((transcripts, 0), np.float32))
+    posterior = {"share": as_shares(draws[:, kept]), "gene_tpm": of_all_genes(totals[:, kept])} if len(kept) else {}
+    return pooled, posterior, {"tpm": to_group @ tpm, "lower": scale * group_lower, "upper": scale * group_upper}
 
-    posterior = {
-        "share": np.repeat(alone[:, None], len(kept), axis=1),
-        "gene_tpm": _scatter(scale * totals[:, kept], live_genes, genes, 0),
-    }
-    posterior["share"][live] = draws[:, kept]
-    draws = merge @ _draws(records, "unpooled", live_records)
-    scale = 1e6 / max((counts / length).sum(dtype=float), 1e-30)
-    for prefix, values, at, size in [("", draws, live, transcripts), ("gene_", to_gene @ draws, live_genes, genes)]:
-        for name, moment in zip(("log_tpm_mean", "log_tpm_sd"), _log_moments(values, scale), strict=True):
-            unpooled[prefix + name] = _scatter(moment, at, size, np.nan)
-    return Summary(pooled, unpooled, posterior, groups, _scatter(draws * length[live, None], live, transcripts, 0))
+
+def summarise(records: np.ndarray, rows: np.ndarray, catalogue: Catalogue, kept: np.ndarray) -> Summary:
+    """`rows` are the records' in the annotation, and `kept` the numbers of the draws to keep."""
+    transcripts, genes = len(catalogue.transcripts), len(catalogue.genes)
+    gene_of = catalogue.transcripts.gene_index.to_numpy()
+    to_transcript, to_gene = summing(catalogue.transcript[rows], transcripts), summing(gene_of, genes)
+    counts = to_transcript @ records["counts"]
+    is_expressed = to_gene @ counts >= LEAST_FRAGMENTS
+    counts *= is_expressed[gene_of]
+    unpooled = {"counts": counts, "gene_counts": to_gene @ counts} | _unpooled_mode(records, to_transcript)
+
+    live = _expressed(is_expressed, gene_of, catalogue.transcript[rows])
+    pooled, posterior, groups = _pooled(records, live, catalogue, kept)
+    draws = live.to_transcript @ _draws(records, "unpooled", live.records)
+    if draws.shape[1]:
+        scale = 1e6 / max((counts / unpooled["length"]).sum(dtype=float), 1e-30)
+        for name, moment in _log_moments(draws, scale).items():
+            unpooled[name] = _scatter(moment, live.transcripts, transcripts, np.nan)
+        for name, moment in _log_moments(live.to_gene @ draws, scale).items():
+            unpooled[f"gene_{name}"] = _scatter(moment, live.genes, genes, np.nan)
+    count_draws = _scatter(draws * unpooled["length"][live.transcripts, None], live.transcripts, transcripts, 0)
+    return Summary(pooled, unpooled, posterior, groups, count_draws)

@@ -44,15 +44,21 @@ def _flatten(parameters: Parameters) -> tuple[Array, Any]:
 
 def _expand(gene: Gene, flat: Array, unflatten: Any) -> tuple[Array, Array, Array, Array]:
     """`by_count`, and the log rates' Jacobian (subject, exon, parameter)."""
-    return *by_count(gene, log_rates(gene, unflatten(flat))), jax.jacfwd(lambda flat: log_rates(gene, unflatten(flat)))(
-        flat
-    )
+
+    def log_rate(flat: Array) -> Array:
+        return log_rates(gene, unflatten(flat))
+
+    return *by_count(gene, log_rate(flat)), jax.jacfwd(log_rate)(flat)
+
+
+def _prior_precision(gene: Gene) -> Array:
+    return _flatten({name: 1 / prior.variance for name, prior in priors(gene).items()})[0]
 
 
 def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
     """Gauss-Newton steps, halved when they fail, until one would gain less than `tolerance`."""
     flat, unflatten = _flatten(start)
-    precision = _flatten({name: 1 / prior.variance for name, prior in priors(gene).items()})[0]
+    precision = _prior_precision(gene)
 
     def step(carry: Any) -> Any:
         best, best_value, direction, gain, steps = carry
@@ -85,7 +91,7 @@ def _relabelled(varied: dict[str, Array], start: Parameters, gene: Gene, toleran
 def _errors(parameters: Parameters, gene: Gene) -> Errors:
     flat, unflatten = _flatten(parameters)
     value, slope, bend, jacobian = _expand(gene, flat, unflatten)
-    precision = _flatten({name: 1 / prior.variance for name, prior in priors(gene).items()})[0]
+    precision = _prior_precision(gene)
     outer = jnp.einsum("mjp,mj,mjq->pq", jacobian, -bend, jacobian) + jnp.diag(precision)
     observed = outer - jax.hessian(lambda flat: (slope * log_rates(gene, unflatten(flat))).sum())(flat)
     information = jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, outer)

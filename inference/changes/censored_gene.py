@@ -1,18 +1,15 @@
 """The censored model for one gene: estimates, standard errors and permutation tests."""
 
-from collections.abc import Callable
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from inference.changes.censored_fit import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
 from inference.changes.permutations import p_value, screen
-from inference.engines.batching import map_chunks
-from models.censored import Gene
+from inference.engines.batching import map_chunks, stack, take
+from models.censored import Gene, sizes
 
 AT_ONCE = 2  # relabellings
 FEW = 2000  # relabellings, which settle a gene whose p-value is above
@@ -58,12 +55,6 @@ class Estimate(NamedTuple):
         )
 
 
-def _one(program: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    return jax.tree.map(
-        itemgetter(0), program(*jax.tree.map(lambda values: np.asarray(values)[None], arguments), **options)
-    )
-
-
 def _climb(gene: Gene, start: dict[str, np.ndarray], tolerance: float, **varied: np.ndarray) -> Climbed:
     """For each row of the `varied` fields; or once, with no such axis, if there are none."""
     count = len(varied["group"]) if varied else 1
@@ -74,20 +65,15 @@ def _climb(gene: Gene, start: dict[str, np.ndarray], tolerance: float, **varied:
     starts = {name: np.broadcast_to(values, (count, values.shape[-1])) for name, values in start.items()}
     fields = {name: values.astype(float) for name, values in (fields | varied).items()}
     fitted = map_chunks(fit_relabelled, AT_ONCE, fields, starts, gene=gene, tolerance=np.float64(tolerance))
-    return fitted if varied else jax.tree.map(itemgetter(0), fitted)
+    return fitted if varied else take(fitted, 0)
 
 
 def estimate(
     gene: Gene, start: dict[str, np.ndarray] | None = None, tolerance: float = 1e-4, fit_shape: bool = False
 ) -> Estimate:
     """The maximum. The negative binomial's shape is profiled in turn with the rest, if asked."""
-    sizes = {
-        "log_abundance": gene.free.shape[0],
-        "effect": gene.free.shape[1],
-        "coefficients": gene.covariates.shape[-1],
-    }
-    fitted = _climb(gene, start or {name: np.zeros(size) for name, size in sizes.items()}, tolerance)
-    errors = _one(find_errors, fitted.parameters, gene)
+    fitted = _climb(gene, start or {name: np.zeros(size) for name, size in sizes(gene).items()}, tolerance)
+    errors = take(find_errors(*stack([(fitted.parameters, gene)])), 0)
     if not fit_shape or gene.shape is None:
         return Estimate(gene, fitted, errors)
     top = int(np.clip(np.nanargmax(errors.profile), 1, len(SHAPES) - 2))
@@ -129,11 +115,14 @@ def permutation_test(
 
         return 2 * (best(real) - (best(others) if others.any() or bounds.follow_labels else null.fitted.log_density))
 
-    observed, found = ratio(gene.group[None])[0], 1.0
-    for chosen in (labels[:FEW], labels)[: 1 + (len(labels) > FEW)]:
-        if chosen is labels and found > PROMISING:
-            break
-        found = p_value(observed, screen(chosen, influence, own), lambda at, chosen=chosen: ratio(chosen[at]), rng)  # type: ignore[misc]
+    observed = ratio(gene.group[None])[0]
+
+    def among(chosen: np.ndarray) -> float:
+        return p_value(observed, screen(chosen, influence, own), lambda at: ratio(chosen[at]), rng)
+
+    found = among(labels[:FEW])
+    if found <= PROMISING and len(labels) > FEW:
+        found = among(labels)
     return max(observed, 0), found
 
 

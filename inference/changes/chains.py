@@ -3,16 +3,17 @@
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from inference.changes.censored import Exons, Study, make_gene
+from inference.changes.censored import Study, make_gene
+from inference.changes.censored_exons import Exons
 from inference.changes.censored_gene import estimate
 from inference.changes.contrasts import Rows
 from inference.changes.hierarchy import Learned
 from inference.changes.patterns import positive
+from inference.engines.batching import stack
 from inference.engines.inference_data import sample_rows
 from models import censored, changes, gaga, lnnmv, mmdiff
 
@@ -84,6 +85,6 @@ def censored_chains(genes: list[Exons], study: Study, ids: pd.Index, seed: int) 
         )[0]
         gene = gene._replace(free=np.diag(gene.lengths.any(axis=(0, 1)) * 1.0), lower=own.lower, upper=own.upper)
         fits.append(estimate(gene, fit_shape=True))
-    data, start = jax.tree.map(lambda *values: np.stack(values), *[(fit.gene, fit.fitted.parameters) for fit in fits])
+    data, start = stack((fit.gene, fit.fitted.parameters) for fit in fits)
     dimensions = DIMENSIONS | {"counts": ["library", "exon"], "log_abundance": ["isoform"], "effect": ["isoform"]}
     return sample_rows(censored.model, start, data, xr.DataArray(ids.to_numpy(object), dims="gene"), dimensions, seed)

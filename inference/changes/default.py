@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
+from data.groups import shares
 from inference.changes.contrasts import contrast
 from inference.changes.hierarchy import Learned, judge, learn_shares, learn_variance_prior, weigh_evidence
 from inference.changes.measurements import Measured
 from inference.changes.sharing import Judged, presence, share_evidence
 from inference.changes.tables import Table, Tables
 from inference.changes.verdicts import Verdict, benjamini_hochberg, calls, false_shares
+from inference.engines.batching import take
 from models.changes import KINDS, KNOTS, Contrast
 
 LEAST_SIZE = 1.5  # of effects, in standard errors of the better measured rows
@@ -53,6 +55,34 @@ def _judge(
     return Judged(table.tested, fields[0], Verdict(*fields[1:])), learned, _least_q_value(rows, prior)
 
 
+def _calls(verdict: Verdict, tested: np.ndarray, least_q_value: float) -> pd.DataFrame:
+    table = calls(take(verdict, tested))
+    return table.assign(qvalue=table.qvalue.clip(least_q_value))
+
+
+def _isoform_calls(
+    judged: dict[str, Judged],
+    floors: dict[str, float],
+    gene: np.ndarray,
+    measured: Measured,
+    support: np.ndarray | None,
+) -> dict[str, pd.DataFrame]:
+    """Of transcripts and of usage, once each gene's isoforms have shared their evidence."""
+    if support is None:
+        support = measured.fragments.sum(axis=1) / measured.overdispersion[:, 0] / 2
+    share = shares(gene, measured.molecules.mean(axis=1) + 1e-20)
+    own, usage = judged["transcripts"], judged["usage"]
+    combined = share_evidence(own, judged["genes"], usage, gene, share, presence(np.nan_to_num(support)))
+    several = np.bincount(gene, usage.tested) > 0
+    by_gene = np.ones(len(several))
+    by_gene[several] = np.maximum(false_shares(combined.gene_usage[several]), floors["usage"])
+    floor = min(floors["transcripts"], 2 * floors["genes"], 2 * floors["usage"])
+    return {
+        "transcripts": _calls(combined.transcripts, own.tested, floor),
+        "usage": _calls(combined.usage, usage.tested, floors["usage"]).assign(gene_qvalue=by_gene[gene[usage.tested]]),
+    }
+
+
 def analyse(
     tables: Tables,
     design: np.ndarray,
@@ -64,32 +94,8 @@ def analyse(
     judged, learned, floors = {}, {}, {}
     for name, table in tables.by_name.items():
         judged[name], learned[name], floors[name] = _judge(table, design, threshold, (priors or {}).get(name))
-    verdicts = {name: own.verdict for name, own in judged.items()}
-    extra = {}
+    name = tables.coarsest
+    results = {name: _calls(judged[name].verdict, judged[name].tested, floors[name])}
     if tables.gene is not None:
-        measured = tables.by_name["transcripts"].measured
-        assert isinstance(measured, Measured)
-        molecules = (measured.fragments * np.exp(-measured.log_length)).mean(axis=1) + 1e-20
-        if support is None:
-            support = measured.fragments.sum(axis=1) / measured.overdispersion[:, 0] / 2
-        share = molecules / np.bincount(tables.gene, molecules)[tables.gene]
-        shared = share_evidence(
-            judged["transcripts"],
-            judged["genes"],
-            judged["usage"],
-            tables.gene,
-            share,
-            presence(np.nan_to_num(support)),
-        )
-        verdicts |= {"transcripts": shared.transcripts, "usage": shared.usage}
-        floors["transcripts"] = min(floors["transcripts"], 2 * floors["genes"], 2 * floors["usage"])
-        tested = np.bincount(tables.gene, judged["usage"].tested) > 0
-        by_gene = np.ones(len(tested))
-        by_gene[tested] = np.maximum(false_shares(shared.gene_usage[tested]), floors["usage"])
-        extra = {"usage": {"gene_qvalue": by_gene[tables.gene][judged["usage"].tested]}}
-
-    results = {}
-    for name, verdict in verdicts.items():
-        table = calls(Verdict(*(field[judged[name].tested] for field in verdict)))
-        results[name] = table.assign(qvalue=table.qvalue.clip(floors[name]), **extra.get(name, {}))
+        results |= _isoform_calls(judged, floors, tables.gene, tables.measured("transcripts"), support)
     return Analysis(results, {name: own for name, own in learned.items() if own})

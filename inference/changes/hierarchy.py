@@ -1,18 +1,18 @@
 """The default model, a table at a time: priors are learned from the rows, and variances integrated out."""
 
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.util import log_density
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from inference.changes.contrasts import LEAST_VARIANCE
 from inference.changes.verdicts import Verdict, beyond, mix
-from inference.engines.batching import as_key, batched, map_chunks
+from inference.engines.batching import as_key, batched, map_chunks, take
 from inference.engines.quadrature import evenly, log_spaced, maximise
+from inference.learning.mixture import learn_weights
 from models.arrays import Array
 from models.changes import ANY_EFFECT, KINDS, KNOTS, NO_EFFECT, Contrast, effect_posterior, model
 
@@ -83,7 +83,7 @@ _marginals, _evidences, _draws = (batched(function, double=False) for function i
 
 
 def learn_variance_prior(rows: Contrast) -> np.ndarray:
-    sample = jax.tree.map(itemgetter(evenly(len(rows.level), PRIOR_ROWS)), rows)
+    sample = take(rows, evenly(len(rows.level), PRIOR_ROWS))
     start = np.r_[np.log(5), np.full(len(KNOTS), np.log(np.median(sample.assumed - sample.error) + 1e-3))]
     steps = np.diff(np.eye(len(start)), axis=0)[1:]
     bounds = [np.log(DEGREES), *[np.log([20 * LEAST_VARIANCE, MOST_VARIANCE / 4])] * len(KNOTS)]
@@ -113,13 +113,9 @@ def learn_shares(log_factors: np.ndarray, cautious: bool = True) -> np.ndarray:
 
     Calls need it `cautious`. A forecast of the truth does not.
     """
-    likelihood = softmax(np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)]), axis=1)
-    imagined = np.full(likelihood.shape[1], 0.5 / log_factors.shape[1])
-    imagined[0] = IMAGINED_UNCHANGED
-    weights = imagined / imagined.sum()
-    for _ in range(60):
-        counts = weights * ((1 / (likelihood @ weights.astype(likelihood.dtype))) @ likelihood) + imagined
-        weights = counts / counts.sum()
+    ways = log_factors.shape[1]
+    log_evidence = np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)])
+    weights = learn_weights(log_evidence, np.r_[IMAGINED_UNCHANGED, np.full(ways, 0.5 / ways)], rounds=60)
     if cautious:
         weights[0] = max(CAUTION * weights[0], weights[1:].sum())
     return weights / weights.sum()

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from data.count_tables import FILE_COLUMNS, CountTable, from_fit, read_counts
+from data.count_tables import CountTable, from_fit, read_counts
 from data.errors import InputError, first_few
-from data.sheet import covariates, read_sheet
+from data.sheet import QUANTIFICATIONS, covariates, read_sheet
 from inference.running.command import as_list, as_path
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def read_inputs(fit: Any, counts: Any, samples: Any, tx2gene: Path | str | None,
     runs = None if samples is None else read_sheet(samples)
     if fit is not None and counts is not None:
         raise InputError("give --fit or --counts, not both")
-    if fit is None and (runs is None or (counts is None and not runs.columns.isin(FILE_COLUMNS).any())):
+    if fit is None and (runs is None or (counts is None and not runs.columns.isin(QUANTIFICATIONS).any())):
         raise InputError("--fit is needed, or else --counts and --samples")
     if fit is not None:
         from data.store import open_fit, stored_samples

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from data.count_tables import CountTable
-from inference.abundance.catalogue import summing
+from data.groups import summing
 
 LEAST_FRAGMENTS = 10  # in all, for a row to be tested
 MOST_OVERDISPERSION = 1e4
@@ -22,6 +22,10 @@ class Measured(NamedTuple):
     @property
     def values(self) -> np.ndarray:
         return np.log(self.fragments + self.overdispersion / 2) - self.log_length
+
+    @property
+    def molecules(self) -> np.ndarray:
+        return self.fragments * np.exp(-self.log_length)
 
     def error(self, fitted: np.ndarray) -> np.ndarray:
         """The variance of `values` where their mean is `fitted`."""
@@ -43,10 +47,9 @@ class Usage(NamedTuple):
 
     @property
     def fragments(self) -> np.ndarray:
-        return (
-            np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))[:, None]
-            + 0 * self.own.fragments
-        )
+        """The mean of the scarcer side, in every library."""
+        scarcer = np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))
+        return np.broadcast_to(scarcer[:, None], self.own.fragments.shape)
 
     @property
     def values(self) -> np.ndarray:
@@ -80,38 +83,48 @@ def measure_rows(table: CountTable) -> Measured:
     return Measured(table.counts, _log_length(table), _overdispersion(table.variance * table.counts, table.counts))
 
 
+def _odds_variance(
+    own: np.ndarray, rest: np.ndarray, variance: np.ndarray, covariance: np.ndarray, total_variance: np.ndarray
+) -> np.ndarray:
+    """Of log(own / rest), from the `variance` of own, its `covariance` with own + rest, and that sum's variance."""
+    rest_variance = total_variance - 2 * covariance + variance
+    return variance / own**2 + rest_variance / rest**2 - 2 * (covariance - variance) / (own * rest)
+
+
+def _lengths(counts: np.ndarray, per_fragment: np.ndarray, gene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log effective length of each gene, and of the rest of each isoform's gene.
+
+    Half a fragment at the usual shares is added, so that a gene has a length in a library that lacks it.
+    """
+    total = summing(gene, gene.max() + 1)
+    usual = counts.mean(axis=1, keepdims=True) + 1e-3
+    fragments = counts + 0.5 * (usual / (total @ usual)[gene])
+    molecules = fragments * per_fragment
+    gene_fragments, gene_molecules = total @ fragments, total @ molecules
+    rest = np.maximum(gene_fragments[gene] - fragments, 1e-9) / np.maximum(gene_molecules[gene] - molecules, 1e-12)
+    return np.log(gene_fragments / gene_molecules), np.log(rest)
+
+
 def measure_genes(table: CountTable, gene: np.ndarray) -> tuple[Measured, Usage]:
     """Each gene's molecules, and each transcript's usage."""
     total = summing(gene, gene.max() + 1)
     rows = measure_rows(table)
-    per_fragment = np.exp(-rows.log_length) + 0 * table.counts
-    molecules = table.counts * per_fragment
-    # A gene with no fragments in a library has there the length that it has in the others.
-    prior = (table.counts.mean(axis=1, keepdims=True) + 1e-3) / (
-        total @ (table.counts.mean(axis=1, keepdims=True) + 1e-3)
-    )[gene]
-    padded = table.counts + 0.5 * prior
-    fragments, padded_molecules = total @ table.counts, padded * per_fragment
-    own_variance = molecules * per_fragment if table.variance is None else molecules**2 * table.variance
-    covariance = own_variance if table.covariance is None else molecules * table.covariance
+    per_fragment = np.exp(-rows.log_length)
+    molecules = rows.molecules
+    variance = molecules * per_fragment if table.variance is None else molecules**2 * table.variance
+    covariance = variance if table.covariance is None else molecules * table.covariance
+    gene_length, rest_length = _lengths(table.counts, per_fragment, gene)
+
+    fragments = total @ table.counts
     gene_molecules = total @ molecules + 1e-20
     gene_variance = total @ np.nan_to_num(covariance)
-    log_length = np.log((total @ padded) / (total @ padded_molecules))
-    genes = Measured(fragments, log_length, _overdispersion(gene_variance / gene_molecules**2 * fragments, fragments))
+    genes = Measured(fragments, gene_length, _overdispersion(gene_variance / gene_molecules**2 * fragments, fragments))
 
     rest = np.maximum(fragments[gene] - table.counts, 0)
     rest_molecules = np.maximum(gene_molecules[gene] - molecules, 1e-20)
-    rest_length = np.log(
-        np.maximum((total @ padded)[gene] - padded, 1e-9)
-        / np.maximum((total @ padded_molecules)[gene] - padded_molecules, 1e-12)
-    )
+    informative = table.counts * rest / (fragments[gene] + 1e-9)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        between = covariance - own_variance
-        rest_variance = gene_variance[gene] - 2 * covariance + own_variance
-        odds_variance = (
-            own_variance / molecules**2 + rest_variance / rest_molecules**2 - 2 * between / (molecules * rest_molecules)
-        )
-        informative = table.counts * rest / (fragments[gene] + 1e-9)
+        odds_variance = _odds_variance(molecules, rest_molecules, variance, covariance, gene_variance[gene])
         overdispersion = _overdispersion(odds_variance * informative, informative)
     return genes, Usage(rows._replace(overdispersion=overdispersion), Measured(rest, rest_length, overdispersion))
 

@@ -10,8 +10,9 @@ from data.errors import InputError
 from inference.changes.contrasts import Rows
 from inference.changes.default import analyse
 from inference.changes.formula import Design
-from inference.changes.tables import Table, Tables
+from inference.changes.tables import Tables
 from inference.changes.verdicts import calls
+from inference.engines.batching import take
 
 
 class Chosen(NamedTuple):
@@ -23,14 +24,10 @@ class Chosen(NamedTuple):
     seed: int
 
     def of(self, tables: Tables) -> Rows:
-        return Rows(*(field[self.rows] for field in tables.by_name[self.table].rows or ()))
+        return take(tables.tested_rows[self.table], self.rows)
 
 
 Tested = tuple[dict[str, pd.DataFrame], xr.DataTree | None]  # calls by table, and the chains
-
-
-def _tested(tables: Tables) -> dict[str, tuple[Table, Rows]]:
-    return {name: (table, table.rows) for name, table in tables.by_name.items() if table.rows is not None}
 
 
 def _default(
@@ -59,7 +56,7 @@ def _treat(tables: Tables, design: Design, threshold: float, chosen: Chosen | No
 
     if chosen:
         raise InputError("--model treat is a classical test, with no posterior for --method nuts to sample")
-    return {name: treat(rows.values, design.matrix, threshold) for name, (_, rows) in _tested(tables).items()}, None
+    return {name: treat(rows.values, design.matrix, threshold) for name, rows in tables.tested_rows.items()}, None
 
 
 def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
@@ -76,7 +73,7 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
     matrix = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2]
     found = {}
     tested = {
-        name: rows._replace(values=rows.values - np.median(rows.values)) for name, (_, rows) in _tested(tables).items()
+        name: rows._replace(values=rows.values - np.median(rows.values)) for name, rows in tables.tested_rows.items()
     }
     for name, rows in tested.items():
         log_factor, verdict = fit_mmdiff(rows.values, rows.error, matrix, threshold)
@@ -85,9 +82,7 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
         return found, None
     from inference.changes.chains import mmdiff_chains
 
-    return found, mmdiff_chains(
-        Rows(*(field[chosen.rows] for field in tested[chosen.table])), matrix, chosen.labels, chosen.seed
-    )
+    return found, mmdiff_chains(take(tested[chosen.table], chosen.rows), matrix, chosen.labels, chosen.seed)
 
 
 def _patterns(model: str, tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
@@ -100,7 +95,7 @@ def _patterns(model: str, tables: Tables, design: Design, threshold: float, chos
     group, names = pd.factorize(design.covariates[design.column])
     found = {}
     chains = None
-    for name, (_, rows) in _tested(tables).items():
+    for name, rows in tables.tested_rows.items():
         fitted = (fit_lnnmv if model == "lnnmv" else fit_gaga)(rows.values, group)
         spelled = [
             "|".join("=".join(names[blocks == block]) for block in np.unique(blocks)) for blocks in fitted.blocks

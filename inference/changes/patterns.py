@@ -1,6 +1,5 @@
 """Plain LNNMV and GaGa: the chance of each pattern of expression over two or more groups."""
 
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from scipy.special import softmax
 
 from data.errors import InputError
 from inference.changes.verdicts import Verdict, beyond, mix
-from inference.engines.batching import batched, map_chunks
+from inference.engines.batching import batched, map_chunks, take
 from inference.engines.quadrature import evenly, log_spaced, maximise
 from models import gaga, lnnmv
 from models.arrays import Array
@@ -121,7 +120,7 @@ def _fit(name: str, rows: Any, start: np.ndarray, fixed: np.ndarray, all_differ:
     if rows.size.shape[1] > MOST_GROUPS:
         raise InputError(f"--model {name} takes up to {MOST_GROUPS} groups: use the default model")
     blocks = patterns(rows.size.shape[1])[-1 if all_differ else 0 :]
-    sample = jax.tree.map(itemgetter(evenly(len(rows.size), PRIOR_ROWS)), rows)
+    sample = take(rows, evenly(len(rows.size), PRIOR_ROWS))
     options = {"fixed": fixed, "members": membership(blocks), "name": name}
     bounds = [(value - 12, value + 12) for value in start] + [(-10, 10)] * len(blocks)
     best = maximise(

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from data.count_tables import CountTable
 from data.errors import InputError, first_few
-from inference.changes.components import principal_components
-from inference.changes.contrasts import noisiness
+from data.groups import shares
+from data.naming import named_rows
 from inference.changes.formula import Design
 from inference.changes.inputs import Inputs
+from inference.changes.libraries import library_table
 from inference.changes.tables import Table, Tables, make_tables
 from inference.changes.verdicts import LEVEL
 from inference.running.results import Result
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from inference.changes.methods import Chosen
-
-OUTLIER = 3.0  # times the usual library's variance
 
 
 class Choices(NamedTuple):
@@ -34,13 +32,6 @@ class Choices(NamedTuple):
     seed: int
 
 
-def _named(labels: pd.DataFrame, genes: list[str]) -> np.ndarray:
-    names = labels.reset_index().isin(genes)
-    if missing := sorted(set(genes) - set(labels.reset_index()[names.any(axis=1)].to_numpy().ravel())):
-        raise InputError(f"there is no gene called {first_few(missing)}")
-    return names.any(axis=1).to_numpy()
-
-
 def _chosen(tables: Tables, choices: Choices) -> "Chosen | None":
     if not choices.genes:
         return None
@@ -49,7 +40,7 @@ def _chosen(tables: Tables, choices: Choices) -> "Chosen | None":
     from inference.changes.methods import Chosen
 
     name, table = next(iter(tables.by_name.items()))
-    if not len(rows := np.flatnonzero(_named(table.labels, choices.genes)[table.tested])):
+    if not len(rows := np.flatnonzero(named_rows(table.labels.reset_index(), choices.genes)[table.tested])):
         raise InputError(f"{first_few(choices.genes)} has too few fragments to be tested")
     return Chosen(
         name, rows, xr.DataArray(table.labels.index[table.tested][rows].to_numpy(object), dims=name[:-1]), choices.seed
@@ -60,18 +51,19 @@ def _censored(
     inputs: Inputs, tables: Tables, design: Design, choices: Choices, workers: Workers
 ) -> tuple[dict[str, pd.DataFrame], "xr.DataTree | None"]:
     from inference.changes import censored
+    from inference.changes.censored_exons import read_genes
     from inference.changes.censored_gene import Bounds
 
     if inputs.fit is None:
         raise InputError("the censored model needs exon counts: give it --fit, made from BAMs or with --exon-counts")
     if not design.sides.all() or choices.fold > 1:
         raise InputError("the censored model compares two groups and no others, with no --fold")
-    genes = censored.read_genes(inputs.fit, inputs.samples.index)
+    genes = read_genes(inputs.fit, inputs.samples.index)
     labels = tables.by_name["genes"].labels
     study = censored.make_study(
         design, tables.log_size, Bounds(**choices.censoring), choices.model == "censored-nb", len(genes), choices.seed
     )
-    named, chains = _named(labels, choices.genes), None
+    named, chains = named_rows(labels.reset_index(), choices.genes), None
     if choices.genes:
         from inference.changes.chains import censored_chains
 
@@ -85,31 +77,17 @@ def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, d
     """Every row, the best first. `calls` is indexed by row number."""
     whole = calls.reindex(range(len(table.labels))).set_axis(table.labels.index)
     reason = pd.Series("too few fragments", whole.index).where(whole.log2_effect.isna())
-    measured = tables.by_name["transcripts" if name == "usage" else name].measured
+    measured = tables.measured(name)
     described = {"mean_count": (measured.fragments / np.exp(tables.log_size)).mean(axis=1)}
     if name == "usage" and tables.gene is not None:
         reason[np.bincount(tables.gene)[tables.gene] == 1] = "the gene has one isoform"
-        molecules = measured.fragments * np.exp(-measured.log_length)  # type: ignore[union-attr]
-        for label, side in [("share_reference", -1), ("share", 1)] * (design.levels is not None):
-            own = molecules[:, design.sides == side].sum(axis=1)
-            described[label] = own / np.where((total := np.bincount(tables.gene, own)[tables.gene]) > 0, total, np.nan)
+        if design.levels:
+            for label, side in [("share_reference", -1), ("share", 1)]:
+                described[label] = shares(tables.gene, measured.molecules[:, design.sides == side].sum(axis=1))
     whole = pd.concat(
         [table.labels, whole.assign(**described, reason=whole.get("reason", reason).fillna(reason))], axis=1
     )
     return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
-
-
-def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group: pd.Series) -> pd.DataFrame:
-    rows = tables.coarsest_rows
-    noise = noisiness(rows, design)
-    places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])
-    columns = {
-        "group": group.astype("str"),
-        "fragments": counts.counts.sum(axis=0),
-        "size_factor": np.exp(tables.log_size),
-    }
-    columns |= {"noisiness": noise, "outlier": noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
-    return pd.DataFrame(columns, group.index)
 
 
 def _answer(results: dict[str, pd.DataFrame], design: Design, fold: float) -> str:

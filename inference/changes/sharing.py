@@ -25,7 +25,7 @@ class Judged(NamedTuple):
     verdict: Verdict
 
 
-class Shared(NamedTuple):
+class Combined(NamedTuple):
     transcripts: Verdict
     usage: Verdict
     gene_usage: np.ndarray  # (gene,) the chance that its usage changes
@@ -61,7 +61,7 @@ def presence(support: np.ndarray) -> np.ndarray:
 
 def share_evidence(
     own: Judged, totals: Judged, usage: Judged, gene: np.ndarray, share: np.ndarray, present: np.ndarray
-) -> Shared:
+) -> Combined:
     """`share` is each transcript's usual part of its gene's molecules, and `present` the chance that it has any."""
     several = np.bincount(gene, usage.tested) > 0
     by_usage = _gene_log_factors(usage, gene, share)
@@ -80,4 +80,6 @@ def share_evidence(
     from_usage = own.verdict._replace(chance=usage_only * by_share)
     from_total = Verdict(*(field[gene] for field in totals.verdict))._replace(chance=total_only * present)
     ways = Verdict(*np.stack([from_total, from_usage, own.verdict._replace(chance=both * by_itself)], axis=2))
-    return Shared(mix(ways), usage.verdict._replace(chance=(usage_only + both) * by_share), chances[:, 1:].sum(axis=1))
+    return Combined(
+        mix(ways), usage.verdict._replace(chance=(usage_only + both) * by_share), chances[:, 1:].sum(axis=1)
+    )

@@ -31,10 +31,18 @@ class Tables(NamedTuple):
         return "genes" if "genes" in self.by_name else "transcripts"
 
     @property
+    def tested_rows(self) -> dict[str, Rows]:
+        """Of the tables that have any."""
+        return {name: table.rows for name, table in self.by_name.items() if table.rows is not None}
+
+    @property
     def coarsest_rows(self) -> Rows:
-        rows = self.by_name[self.coarsest].rows
-        assert rows is not None
-        return rows
+        return self.tested_rows[self.coarsest]
+
+    def measured(self, name: str) -> Measured:
+        """A table's counts. Those of usage are the transcripts'."""
+        measured = self.by_name[name].measured
+        return self.measured("transcripts") if isinstance(measured, Usage) else measured
 
 
 def make_tables(
@@ -52,10 +60,11 @@ def make_tables(
     if not (enough := is_testable(basis)).any():
         raise InputError("no row has enough fragments to be tested: are these counts, and not TPM or log values?")
 
-    log_size = np.log(counts.counts.sum(axis=0) / counts.counts.sum(axis=0).mean()) * (normalise != "none")
-    added = 0.0
     if normalise == "peak":
         log_size, added = log_sizes(basis.rows(enough), design)
+    else:
+        depth = np.ones(len(design)) if normalise == "none" else counts.counts.sum(axis=0)
+        log_size, added = np.log(depth / depth.mean()), 0.0
 
     def table(labels: pd.DataFrame, measured: Measured | Usage) -> Table:
         if isinstance(measured, Measured):
@@ -64,8 +73,11 @@ def make_tables(
             return Table(labels, measured, tested, None, 0.0)
         kept = measured.rows(tested)
         relative = isinstance(measured, Usage)
-        values = quantile_normalise(kept.values) if normalise == "quantile" and not relative else kept.values
-        values = values if batch is None else merge_batches(values, batch, design)
+        values = None
+        if normalise == "quantile" and not relative:
+            values = quantile_normalise(kept.values)
+        if batch is not None:
+            values = merge_batches(kept.values if values is None else values, batch, design)
         return Table(labels, measured, tested, prepare(kept, design, values), 0.0 if relative else added)
 
     tables = {name: table(*part) for name, part in parts.items()}

@@ -37,10 +37,10 @@ def mix(ways: Verdict) -> Verdict:
 
 def false_shares(chance_true: np.ndarray) -> np.ndarray:
     """The expected false share of the list of all rows that are at least as likely as each."""
-    ordered = np.sort(1 - chance_true.astype(float))
-    return (ordered.cumsum() / np.arange(1, len(ordered) + 1))[
-        np.searchsorted(ordered, 1 - chance_true.astype(float), "right") - 1
-    ].clip(0, 1)
+    chance_false = 1 - chance_true.astype(float)
+    ordered = np.sort(chance_false)
+    running_mean = ordered.cumsum() / np.arange(1, len(ordered) + 1)
+    return running_mean[np.searchsorted(ordered, chance_false, "right") - 1].clip(0, 1)
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:

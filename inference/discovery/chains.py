@@ -1,25 +1,24 @@
 """The chosen loci: their sparse posterior by NUTS, and their BLasso paths."""
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from data.errors import InputError
-from inference.discovery.catalogue import PREFIX
 from inference.discovery.isoforms import Kept
 from inference.discovery.pipeline import Discovery
 from inference.discovery.selection import pad
-from inference.discovery.structure import stable_id
+from inference.discovery.structure import transcript_id
+from inference.engines.batching import stack
 from inference.engines.inference_data import sample_rows
 from models.sparsity import SITE, model
 
 
 def _names(found: Discovery, contig: int, locus: Kept) -> tuple[str, list[str]]:
     """The locus's first gene, and its isoforms."""
-    rows, name = found.annotation.transcripts, found.annotation.contigs[contig]
+    rows, name = found.catalogue.annotation.transcripts, found.catalogue.annotation.contigs[contig]
     ids = [
-        rows.transcript_id[own.row] if own.row >= 0 else f"{PREFIX}.T{stable_id(name, own.strand, own.exons)}"
+        rows.transcript_id[own.row] if own.row >= 0 else transcript_id(name, own.strand, own.exons)
         for own in locus.isoforms
     ]
     return next((rows.gene_id[own.row] for own in locus.isoforms if own.row >= 0), ids[0]), [*ids, "unspliced"]
@@ -31,9 +30,7 @@ def sparse_posterior(found: Discovery, samples: pd.Index, seed: int) -> xr.DataT
         raise InputError("none of the --genes has fragments")
     events, isoforms = np.max([locus.candidates.exposure.shape for _, locus in kept], axis=0)
     genes, names = zip(*(_names(found, *own) for own in kept), strict=True)
-    data = jax.tree.map(
-        lambda *values: np.stack(values), *(pad(locus.candidates, events, isoforms) for _, locus in kept)
-    )
+    data = stack(pad(locus.candidates, events, isoforms) for _, locus in kept)
     data = data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1))
     start = np.ones((len(kept), len(samples), isoforms))
     for own, (_, locus) in zip(start, kept, strict=True):
@@ -51,19 +48,12 @@ def sparse_posterior(found: Discovery, samples: pd.Index, seed: int) -> xr.DataT
 
 def sparsity_paths(found: Discovery) -> pd.DataFrame:
     """For each chosen gene, the best iterate of its BLasso path with each number of isoforms."""
-    rows = [
-        (
-            _names(found, contig, locus)[0],
-            size,
-            locus.sparsity_path.penalty[size],
-            locus.sparsity_path.loss[size],
-            candidate,
-            fragments,
-        )
-        for contig, locus in found.kept
-        if locus.sparsity_path and locus.isoforms
-        for size in np.flatnonzero(np.isfinite(locus.sparsity_path.loss))
-        for candidate, fragments in enumerate(locus.sparsity_path.fragments[size])
-        if fragments
-    ]
+    rows = []
+    for contig, locus in found.kept:
+        if (path := locus.sparsity_path) and locus.isoforms:
+            gene = _names(found, contig, locus)[0]
+            for size, candidate in np.argwhere(path.fragments):
+                rows.append(
+                    (gene, size, path.penalty[size], path.loss[size], candidate, path.fragments[size, candidate])
+                )
     return pd.DataFrame(rows, columns=["gene_id", "isoforms", "penalty", "loss", "candidate", "fragments"])

@@ -1,7 +1,8 @@
 """From a chromosome's loci to its isoforms, known and new, with their fragments in each library."""
 
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -17,14 +18,15 @@ from models.events import Protocol
 from models.sparsity import Candidates
 
 DEEP = 100.0  # fragments in an event, for its misfit to be put down to bias
+MOST_AT_ONCE = 64  # loci
 
 
 class Settings(NamedTuple):
     protocol: Protocol
     bias_variance: float
-    blasso: bool
-    power: float
-    chosen: np.ndarray | None  # by row of the annotation: its locus is kept for NUTS or for a plot
+    blasso: bool = False
+    power: float = 0.5
+    chosen: np.ndarray | None = None  # by row of the annotation: its locus is kept for NUTS or for a plot
     most_loci: int | None = None  # of a chromosome, for a rough pass
 
 
@@ -37,6 +39,10 @@ class Isoform(NamedTuple):
     junction_reads: float  # across its weakest junction, or its weakest new one
     confidence: float
 
+    @property
+    def molecules(self) -> np.ndarray:
+        return self.fragments / self.length
+
 
 class Searched(NamedTuple):
     layout: Layout
@@ -44,19 +50,39 @@ class Searched(NamedTuple):
     found: list[Found]
     fitted: Fitted
 
+    @property
+    def locus(self) -> Locus:
+        return self.problem.locus
+
+
+class Member(NamedTuple):
+    """A path that takes part in a locus's last fit."""
+
+    path: np.ndarray
+    row: int  # as in `Isoform`
+    confidence: float
+
+
+class Posed(NamedTuple):
+    """A locus's last fit. Its candidates are the `members`, then the unspliced locus."""
+
+    members: list[Member]
+    candidates: Candidates
+    lengths: np.ndarray  # effective
+    start: np.ndarray  # (library, candidate) fragments
+
 
 class Kept(NamedTuple):
     """A chosen locus."""
 
     candidates: Candidates
     isoforms: list[Isoform]
-    sparsity_path: Any  # a `blasso.Path`, if that was the method
+    sparsity_path: blasso.Path | None
 
 
 def _search(layout: Layout, locus: Locus, settings: Settings) -> Searched:
-    if locus.counts[:, : 2 * locus.bins].sum() >= LEAST_FRAGMENTS * locus.graph.seen.sum() and (
-        len(locus.donor) or not locus.known
-    ):
+    deep = locus.counts[:, : 2 * locus.bins].sum() >= LEAST_FRAGMENTS * locus.graph.seen.sum()
+    if deep and (len(locus.donor) or not locus.known):
         found, problem, fitted = propose(locus, settings.protocol, settings.bias_variance)
         return Searched(layout, problem, found, fitted)
     problem = pose(locus, settings.protocol, settings.bias_variance)
@@ -65,104 +91,89 @@ def _search(layout: Layout, locus: Locus, settings: Settings) -> Searched:
 
 def misfits(searched: Searched) -> np.ndarray:
     """The squared relative errors of the deep bins, less Poisson's part."""
-    bins, mean = searched.problem.locus.bins, searched.fitted.mean
-    deep = np.flatnonzero((mean[: 2 * bins] > DEEP) & (np.tile(searched.problem.locus.graph.size, 2) >= 40))
+    bins, mean = searched.locus.bins, searched.fitted.mean
+    deep = np.flatnonzero((mean[: 2 * bins] > DEEP) & (np.tile(searched.locus.graph.size, 2) >= 40))
     return np.c_[(searched.problem.counts[deep] - mean[deep]) ** 2 / mean[deep] ** 2, 1 / mean[deep]]
 
 
-def _describe(
-    searched: Searched, path: np.ndarray, row: int, fragments: np.ndarray, length: float, confidence: float
-) -> Isoform:
-    locus = searched.problem.locus
-    jumps = np.flatnonzero(np.diff(path) > 1)
-    exons = np.c_[locus.edge[path[np.r_[0, jumps + 1]]], locus.edge[path[np.r_[jumps, -1]] + 1]]
+def _describe(searched: Searched, member: Member, fragments: np.ndarray, length: float) -> Isoform:
+    locus, path = searched.locus, member.path
+    jumps = np.flatnonzero(path[1:] > path[:-1] + 1)
+    exons = np.empty((len(jumps) + 1, 2), np.int64)
+    exons[0, 0], exons[1:, 0] = path[0], path[jumps + 1]
+    exons[-1, 1], exons[:-1, 1] = path[-1] + 1, path[jumps] + 1
     keys = locus.donor * locus.bins + locus.graph.acceptor
-    own = np.searchsorted(keys, path[jumps] * locus.bins + path[jumps + 1])
-    reads, new = searched.problem.counts[2 * locus.bins + own], locus.graph.phased[own] >= 0
-    strand = locus.graph.lane or int(np.sign(locus.graph.strand[own].sum()))
-    return Isoform(
-        row,
-        strand,
-        exons,
-        fragments,
-        length,
-        (reads[new] if new.any() else reads).min() if len(own) else np.nan,
-        confidence,
+    junctions = np.searchsorted(keys, path[jumps] * locus.bins + path[jumps + 1])
+    reads, new = searched.problem.counts[2 * locus.bins + junctions], locus.graph.phased[junctions] >= 0
+    weakest = (reads[new] if new.any() else reads).min() if len(junctions) else np.nan
+    strand = locus.graph.lane or int(np.sign(locus.graph.strand[junctions].sum()))
+    return Isoform(member.row, strand, locus.edge[exons], fragments, length, weakest, member.confidence)
+
+
+def _as_one_library(searched: Searched, paths: list[np.ndarray], power: float) -> Candidates:
+    """For BLasso. The unspliced locus joins the noise, at the level that the search found."""
+    own = candidates(searched.problem, paths, np.ones(len(paths), bool), power)[0]
+    unspliced = searched.fitted.abundance[len(searched.locus.known)] * searched.problem.fixed[: len(own.exposure), -1]
+    return own._replace(
+        counts=own.counts.sum(axis=0, keepdims=True),
+        noise=own.noise.sum(axis=0, keepdims=True) + unspliced,
+        penalty=np.append(np.ones(len(paths)), 0),
     )
 
 
-def _by_blasso(loci: list[Searched], settings: Settings) -> tuple[list[Searched], list[Any]]:
+def _by_blasso(loci: list[Searched], power: float) -> Iterator[tuple[Searched, blasso.Path]]:
     """Selection among all paths, or among those of the search where all would be too many."""
-    options, posed = [], []
+    options = []
     for searched in loci:
-        templates = searched.problem.locus.known + [own.path for own in searched.found]
-        options.append(paths := blasso.all_paths(searched.problem.locus, templates) or templates)
-        own = candidates(searched.problem, paths, np.ones(len(paths), bool), settings.power)[0]
-        unspliced = (
-            searched.fitted.abundance[len(searched.problem.locus.known)]
-            * searched.problem.fixed[: len(own.exposure), -1]
-        )
-        noise = own.noise.sum(axis=0, keepdims=True) + unspliced
-        posed.append(
-            own._replace(
-                counts=own.counts.sum(axis=0, keepdims=True), noise=noise, penalty=np.append(np.ones(len(paths)), 0)
-            )
-        )
-    traces, results = map_loci(blasso.trace_paths, posed, 1), []
-    for searched, paths, trace in zip(loci, options, traces, strict=True):
+        templates = searched.locus.known + [own.path for own in searched.found]
+        options.append(blasso.all_paths(searched.locus, templates) or templates)
+    posed = [_as_one_library(searched, paths, power) for searched, paths in zip(loci, options, strict=True)]
+    for searched, paths, trace in zip(loci, options, map_loci(blasso.trace_paths, posed, 1), strict=True):
         size, statistic = blasso.select(trace, REPEATS)
-        known = {path.tobytes() for path in searched.problem.locus.known}
-        kept = [paths[at] for at in np.flatnonzero(trace.fragments[size])]
-        found = [Found(path, statistic / 2, expit(statistic / 8)) for path in kept if path.tobytes() not in known]
-        fitted = fit(searched.problem, [own.path for own in found], searched.fitted.mean, rounds=2)
-        results.append(searched._replace(found=found, fitted=fitted))
-    return results, traces
+        known = {path.tobytes() for path in searched.locus.known}
+        new = [paths[at] for at in np.flatnonzero(trace.fragments[size]) if paths[at].tobytes() not in known]
+        found = [Found(path, statistic / 2, expit(statistic / 8)) for path in new]
+        fitted = fit(searched.problem, new, searched.fitted.mean, rounds=2)
+        yield searched._replace(found=found, fitted=fitted), trace
+
+
+def _pose_last_fit(searched: Searched, power: float) -> Posed:
+    """With the new paths, and those known ones that the search gave any abundance."""
+    locus = searched.locus
+    known, (unspliced,), new = np.split(searched.fitted.abundance, [len(locus.known), len(locus.known) + 1])
+    rows = searched.layout.known.rows[locus.known_index]
+    members = [Member(locus.known[at], rows[at], 1.0) for at in np.flatnonzero(known)]
+    members += [Member(own.path, -1, own.confidence) for own in searched.found]
+    questioned = np.array([member.row < 0 for member in members], bool)
+    posed, lengths = candidates(searched.problem, [member.path for member in members], questioned, power)
+    depth = locus.counts.sum(axis=1, keepdims=True)
+    fragments = np.concatenate([known[known > 0], new, [unspliced]]) * lengths + 0.1
+    return Posed(members, posed, lengths, (depth / depth.sum() * fragments).astype(np.float32))
 
 
 def find_isoforms(
     libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, known: Known
 ) -> tuple[list[list[Isoform]], list[Kept], np.ndarray]:
     """Each locus's isoforms; the chosen loci; and the `misfits` of all."""
-    loci = [
-        _search(layout, locus, settings)
-        for layout, locus in islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)
-    ]
-    loci = [searched for searched in loci if searched.found or searched.problem.locus.known]
+    laid_out = islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)
+    loci = [_search(layout, locus, settings) for layout, locus in laid_out]
+    loci = [searched for searched in loci if searched.found or searched.locus.known]
     errors = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)])
-    traces = [None] * len(loci)
+    traces = {}
     if settings.blasso:
-        spliced = [at for at, searched in enumerate(loci) if len(searched.problem.locus.donor)]
-        for at, searched, trace in zip(spliced, *_by_blasso([loci[at] for at in spliced], settings), strict=True):
-            loci[at], traces[at] = searched, trace
+        spliced = [at for at, searched in enumerate(loci) if len(searched.locus.donor)]
+        for at, selected in zip(spliced, _by_blasso([loci[at] for at in spliced], settings.power), strict=True):
+            loci[at], traces[at] = selected
 
-    posed, starts, members = [], [], []
-    for layout, problem, found, fitted in loci:
-        locus = problem.locus
-        abundance = np.r_[np.delete(fitted.abundance, len(locus.known)), fitted.abundance[len(locus.known)]]
-        rows = np.r_[layout.known.rows[locus.known_index], np.full(len(found), -1)]
-        paths = locus.known + [own.path for own in found]
-        confidence = [1.0] * len(locus.known) + [own.confidence for own in found]
-        used = np.flatnonzero((abundance[:-1] > 0) | (rows < 0))
-        own, lengths = candidates(problem, [paths[at] for at in used], rows[used] < 0, settings.power)
-        depth = locus.counts.sum(axis=1, keepdims=True)
-        posed.append(own)
-        starts.append((depth / depth.sum() * (abundance[[*used, -1]] * lengths + 0.1)).astype(np.float32))
-        members.append(
-            [(paths[at], rows[at], length, confidence[at]) for at, length in zip(used, lengths, strict=False)]
-        )
-
+    posed = [_pose_last_fit(searched, settings.power) for searched in loci]
+    modes = map_loci(find_modes, [own.candidates for own in posed], MOST_AT_ONCE, [own.start for own in posed])
     isoforms, kept = [], []
-    for searched, own, locus_members, fragments, trace in zip(
-        loci, posed, members, map_loci(find_modes, posed, 64, starts), traces, strict=True
-    ):
-        described = [
-            _describe(searched, path, row, fragments[:, at].astype(np.float32), length, sure)
-            for at, (path, row, length, sure) in enumerate(locus_members)
-        ]
-        isoforms.append(described)
+    for at, (searched, own, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
+        columns = zip(own.members, fragments.T.astype(np.float32), own.lengths, strict=False)
+        isoforms.append([_describe(searched, *column) for column in columns])
         if (
             settings.chosen is not None
-            and settings.chosen[searched.layout.known.rows[searched.problem.locus.known_index]].any()
+            and settings.chosen[searched.layout.known.rows[searched.locus.known_index]].any()
         ):
-            kept.append(Kept(own, described, trace))
+            kept.append(Kept(own.candidates, isoforms[-1], traces.get(at)))
     return isoforms, kept, errors

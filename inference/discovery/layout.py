@@ -31,6 +31,11 @@ class Known(NamedTuple):
     def end(self) -> np.ndarray:
         return self.exon_end[self.first_exon[1:] - 1]
 
+    def exons(self, at: int) -> np.ndarray:
+        """One transcript's (exon, 2)."""
+        own = slice(self.first_exon[at], self.first_exon[at + 1])
+        return np.c_[self.exon_start[own], self.exon_end[own]]
+
     def take(self, chosen: np.ndarray) -> "Known":
         sizes = np.diff(self.first_exon)[chosen]
         exons = spans(self.first_exon[:-1][chosen], sizes)

@@ -1,9 +1,8 @@
 """The steps of a discovery, in order."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,33 +17,41 @@ from data.long_placement import are_long, read_lengths
 from data.placement import on_plus
 from data.sequence import Genome, store_genome
 from inference.abundance.alignments import learn_libraries
-from inference.discovery.catalogue import Filters, assemble, chromosome_rows
+from inference.discovery.catalogue import Catalogue, Filters, assemble
 from inference.discovery.chromosome import Reads
 from inference.discovery.isoforms import Kept, Settings, find_isoforms
 from inference.discovery.layout import Known
+from inference.discovery.relations import Entry, chromosome_entries
 from inference.learning.protocol import DEFAULT_LENGTH, library_strand
 from inference.running.workers import Shared, Workers
-from models.bias import GC_LEVELS, gamma_lengths, no_bias
+from models.bias import GC_LEVELS, Bias, gamma_lengths, no_bias
 from models.events import make_protocol
-
-log = logging.getLogger("isopyro")
 
 FIRST_VARIANCE, LEAST_VARIANCE = 0.05, 0.002  # of the bias of a bin
 PILOT_LOCI = 200
 PILOT_FRAGMENTS = 200_000  # per library
+LEAST_BINS = 30  # deep ones, from which their variance can be learned
+NO_FILTERS = Filters(confidence=0, abundance=0)
+SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit takes"
+
+
+class Choices(NamedTuple):
+    blasso: bool
+    power: float
+    chosen: np.ndarray | None  # as in `Settings`
+    filters: Filters
 
 
 class Study(NamedTuple):
     annotation: Annotation  # with every chromosome that has reads
+    samples: pd.Index
     libraries: list[Reads]
     genome: Genome | None
     depth: np.ndarray  # (contig,) roughly its fragments per library
 
 
 class Discovery(NamedTuple):
-    annotation: Annotation
-    isoforms: pd.DataFrame
-    answer: str
+    catalogue: Catalogue
     kept: list[tuple[int, Kept]]  # with their chromosomes
     misfits: np.ndarray
 
@@ -65,12 +72,11 @@ def _study(annotation: Annotation | None, evidence: Mapping[str, Evidence], fast
     contigs = annotation.contigs + [name for index, name in enumerate(first.contigs) if index not in matched]
     libraries, depth = [], np.zeros(len(contigs))
     for sample, own in evidence.items():
-        libraries.append(
-            Reads(own, numbers := match_contigs(contigs, own.contigs, f"sample {sample}"), 0, np.ones(GC_LEVELS))
-        )
+        numbers = match_contigs(contigs, own.contigs, f"sample {sample}")
+        libraries.append(Reads(own, numbers, strand=0, gc_bias=np.ones(GC_LEVELS)))
         depth += np.where(numbers >= 0, np.asarray(own.by_contig)[numbers], 0) / len(evidence)
     genome = store_genome(fasta, contigs, scratch / "genome.bases") if fasta else None
-    return Study(annotation._replace(contigs=contigs), libraries, genome, depth)
+    return Study(annotation._replace(contigs=contigs), pd.Index(evidence), libraries, genome, depth)
 
 
 def _pilot(study: Study) -> np.ndarray:
@@ -85,7 +91,7 @@ def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, in
     if not len((rows := library.load(contig)).start):
         return 0, 0, 0.0
     if are_long(rows):
-        raise InputError("discover takes short reads: these are long ones, which fit takes")
+        raise InputError(SHORT_READS_ONLY)
     oriented = count_junctions(rows, molecule_strands(rows, on_plus(rows, 1)))
     truth = np.sign(count_junctions(rows, molecule_strands(rows, None)).plus)
     if genome:
@@ -99,84 +105,79 @@ def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, in
 
 def _chromosome(
     study: Study, settings: Settings, contig: int, known: Known
-) -> tuple[list[dict[str, Any]], list[Kept], np.ndarray]:
+) -> tuple[list[Entry], list[Kept], np.ndarray]:
     loci, kept, misfits = find_isoforms(study.libraries, study.genome, settings, contig, known)
-    return list(chromosome_rows(contig, study.annotation.contigs[contig], known, loci)), kept, misfits
+    return list(chromosome_entries(contig, study.annotation.contigs[contig], known, loci)), kept, misfits
 
 
 def _run(
-    study: Study,
-    contigs: np.ndarray,
-    settings: Settings,
-    samples: pd.Index,
-    filters: Filters,
-    label: str,
-    workers: Workers,
+    label: str, study: Study, contigs: np.ndarray, settings: Settings, filters: Filters, workers: Workers
 ) -> Discovery:
+    """Search those chromosomes, the deepest first."""
     annotation, rows = study.annotation, study.annotation.transcripts
-    columns = np.arange(len(rows)), rows.family.to_numpy(), rows.strand.to_numpy(np.int64), annotation.first_exon
-    known = Known(*columns, annotation.exon_start % CONTIG_STRIDE, annotation.exon_end % CONTIG_STRIDE)
+    known = Known(
+        np.arange(len(rows)),
+        rows.family.to_numpy(),
+        rows.strand.to_numpy(np.int64),
+        annotation.first_exon,
+        annotation.exon_start % CONTIG_STRIDE,
+        annotation.exon_end % CONTIG_STRIDE,
+    )
     contigs = contigs[np.argsort(-study.depth[contigs], kind="stable")]
     owner = rows.start.to_numpy() // CONTIG_STRIDE
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
-    found, kept, misfits = zip(
-        *workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts), strict=True
-    )
-    chosen = [(contig, locus) for contig, own in zip(contigs, kept, strict=True) for locus in own]
+    results = workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts)
+    entries, kept, misfits = zip(*results, strict=True)
     return Discovery(
-        *assemble([row for own in found for row in own], annotation, samples, filters), chosen, np.concatenate(misfits)
+        assemble([entry for own in entries for entry in own], annotation, study.samples, filters),
+        [(contig, locus) for contig, own in zip(contigs, kept, strict=True) for locus in own],
+        np.concatenate(misfits),
     )
+
+
+def _bias_variance(misfits: np.ndarray) -> float:
+    squares, poisson = misfits.T
+    if len(squares) < LEAST_BINS:
+        return FIRST_VARIANCE
+    # The median of a squared normal is 0.455 of its variance.
+    return max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE)
 
 
 def discover_isoforms(
     annotation: Annotation | None,
     evidence: Mapping[str, Evidence],
     fasta: Path | None,
-    choices: tuple[bool, float, np.ndarray | None],
-    filters: Filters,
+    choices: Choices,
     scratch: Path,
     workers: Workers,
 ) -> Discovery:
-    """`choices` are the last fields of `Settings`.
-
-    Bias is learned on the annotation, or on a rough assembly if there is none; then how much bias that leaves.
-    """
+    """Bias is learned on the annotation, or on a rough assembly if there is none; then how much bias that leaves."""
     study = _study(annotation, evidence, fasta, scratch)
-    samples = pd.Index(evidence)
-    pilot, everything = _pilot(study), Filters(0, 0)
-    strands, lengths, paired = zip(
-        *workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries), strict=True
-    )
-    shape = max(int(np.mean([length for length in lengths if length])), 20), float(np.mean(paired))
-    biases = [no_bias(gamma_lengths(*DEFAULT_LENGTH))]
-    study = study._replace(
-        libraries=[own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)]
-    )
+    pilot = _pilot(study)
+    glances = workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries)
+    strands, lengths, paired = zip(*glances, strict=True)
+    libraries = [own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)]
+    study = study._replace(libraries=libraries)
+    read_length = max(int(np.mean([length for length in lengths if length])), 20)
+    protocol = make_protocol([no_bias(gamma_lengths(*DEFAULT_LENGTH))], read_length, float(np.mean(paired)))
 
-    def rough(label: str, loci: int | None) -> Discovery:
-        return _run(
-            study,
-            pilot,
-            Settings(make_protocol(biases, *shape), FIRST_VARIANCE, False, 0.5, None, loci),
-            samples,
-            everything,
-            label,
-            workers,
-        )
-
-    guide = annotation or rough("Drafting", None).annotation
+    guide = annotation
+    if guide is None:
+        guide = _run(
+            "Drafting", study, pilot, Settings(protocol, FIRST_VARIANCE), NO_FILTERS, workers
+        ).catalogue.annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
-        biases = [own.bias for own in learned]  # type: ignore[misc]
+        if len(biases := [own.bias for own in learned if isinstance(own.bias, Bias)]) < len(learned):
+            raise InputError(SHORT_READS_ONLY)
+        protocol = make_protocol(biases, protocol.read_length, protocol.paired)
         libraries = [
-            own._replace(strand=known.strand if annotation else own.strand, gc_bias=bias.gc)
-            for own, known, bias in zip(study.libraries, learned, biases, strict=True)
+            own._replace(strand=library.strand if annotation else own.strand, gc_bias=bias.gc)
+            for own, library, bias in zip(libraries, learned, biases, strict=True)
         ]
         study = study._replace(libraries=libraries)
-    squares, poisson = rough("Learning unevenness", PILOT_LOCI).misfits.T
-    # The median of a squared normal is 0.455 of its variance.
-    variance = (
-        max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE) if len(squares) >= 30 else FIRST_VARIANCE
-    )
-    settings = Settings(make_protocol(biases, *shape), variance, *choices)
-    return _run(study, np.flatnonzero(study.depth), settings, samples, filters, "Searching", workers)
+
+    rough = Settings(protocol, FIRST_VARIANCE, most_loci=PILOT_LOCI)
+    variance = _bias_variance(_run("Learning unevenness", study, pilot, rough, NO_FILTERS, workers).misfits)
+    settings = Settings(protocol, variance, choices.blasso, choices.power, choices.chosen)
+    return _run("Searching", study, np.flatnonzero(study.depth), settings, choices.filters, workers)

@@ -207,13 +207,10 @@ def propose(locus: Locus, protocol: Protocol, bias_variance: float) -> tuple[lis
     for libraries in carriers(locus):
         settled = locus._replace(known=locus.known + [own.path for own in rare])
         rare += search(pose(settled, protocol, bias_variance, libraries), [])[0]
-    found, fitted = (
-        search(pose(locus._replace(known=locus.known + [own.path for own in rare]), protocol, bias_variance), [])
-        if rare
-        else ([], None)
-    )
     problem = pose(locus, protocol, bias_variance)
-    if fitted is None:
+    if not rare:
         found, fitted = search(problem, [])
         return found, problem, fitted
+    settled = locus._replace(known=locus.known + [own.path for own in rare])
+    found, fitted = search(pose(settled, protocol, bias_variance), [])
     return rare + found, problem, fit(problem, [own.path for own in rare + found], fitted.mean)

@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import optax
 
 from inference.discovery.search import Problem
-from inference.engines.batching import batched, chunk_size, map_chunks
+from inference.engines.batching import batched, chunk_size, chunks, stack, take
 from inference.engines.mode import find_mode
 from models.arrays import Array
 from models.events import exposures
@@ -40,44 +38,46 @@ def candidates(
     ), lengths
 
 
+def _filled(values: np.ndarray, shape: tuple[int, ...], fill: float = 0.0) -> np.ndarray:
+    padded = np.full(shape, fill, np.float32)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
+
+
 def pad(locus: Candidates, events: int, isoforms: int) -> Candidates:
-    rows, columns = (0, events - len(locus.exposure)), (0, isoforms - len(locus.penalty))
-    padded = (
-        np.pad(locus.counts, [(0, 0), rows]),
-        np.pad(locus.exposure, [rows, columns]),
-        np.pad(locus.noise, [(0, 0), rows], constant_values=1e-9),
-        np.pad(locus.bias_shape, rows, constant_values=1),
-        np.pad(locus.penalty, columns),
-        locus.power,
+    libraries = len(locus.counts)
+    return Candidates(
+        _filled(locus.counts, (libraries, events)),
+        _filled(locus.exposure, (events, isoforms)),
+        _filled(locus.noise, (libraries, events), 1e-9),
+        _filled(locus.bias_shape, (events,), 1),
+        _filled(locus.penalty, (isoforms,)),
+        np.float32(locus.power),
     )
-    return Candidates(*(np.asarray(field, np.float32) for field in padded))
+
+
+def _shape(events: int, isoforms: int) -> tuple[int, int]:
+    for shape in SHAPES:
+        if events <= shape[0] and isoforms <= shape[1]:
+            return shape
+    return max(1 << (events - 1).bit_length(), shape[0]), max(1 << (isoforms - 1).bit_length(), shape[1])
 
 
 def map_loci(program: Callable[..., Any], loci: list[Candidates], most: int, *starts: list[np.ndarray]) -> list[Any]:
     """A batched program on each locus, padded. `starts` are (library, isoform)."""
     by_shape, results = defaultdict(list), [None] * len(loci)
     for index, locus in enumerate(loci):
-        fits = (shape for shape in SHAPES if np.all(np.less_equal(locus.exposure.shape, shape)))
-        by_shape[
-            next(
-                fits,
-                tuple(
-                    max(1 << (size - 1).bit_length(), least)
-                    for size, least in zip(locus.exposure.shape, SHAPES[-1], strict=True)
-                ),
-            )
-        ].append(index)
+        by_shape[_shape(*locus.exposure.shape)].append(index)
     for (events, isoforms), members in by_shape.items():
-        stacked = jax.tree.map(
-            lambda *values: np.stack(values), *(pad(loci[index], events, isoforms) for index in members)
-        )
-        first = [
-            np.stack([np.pad(start[index], [(0, 0), (0, isoforms - start[index].shape[1])]) for index in members])
-            for start in starts
-        ]
-        found = map_chunks(program, chunk_size(events * (isoforms + 4 * len(loci[0].counts)), most), stacked, *first)
-        for at, index in enumerate(members):
-            results[index] = jax.tree.map(itemgetter(at), found)
+        libraries = len(loci[0].counts)
+        size = chunk_size(events * (isoforms + 4 * libraries), most)
+        # Loci of like depth need about as many steps, and a chunk takes as many as its slowest.
+        order = np.array(sorted(members, key=lambda index: loci[index].counts.sum()))
+        for chunk in chunks(order, size):
+            first = [np.stack([_filled(start[index], (libraries, isoforms)) for index in chunk]) for start in starts]
+            found = program(stack(pad(loci[index], events, isoforms) for index in chunk), *first)
+            for at, index in enumerate(chunk):
+                results[index] = take(found, at)
     return results
 
 
@@ -92,7 +92,7 @@ def _mode(locus: Candidates, start: Array) -> Array:
 
     def step(gradient: dict[str, Array], parameters: dict[str, Array]) -> dict[str, Array]:
         fragments = jnp.exp(parameters[SITE])
-        change = jnp.log(jnp.maximum(1 - gradient[SITE] / (fragments * resistance(locus, fragments) + 1e-30), 0.01))
+        change = jnp.log(jnp.maximum(1 - gradient[SITE] / (fragments * resistance(locus, fragments) + 1e-12), 0.01))
         return {SITE: jnp.maximum(change, jnp.log(LEAST) - parameters[SITE])}
 
     start = jnp.log(jnp.maximum(start, LEAST))

@@ -23,33 +23,35 @@ def likeness(exons: np.ndarray, others: np.ndarray) -> tuple[int, float]:
     return 2 * len(own & theirs) - len(own ^ theirs), shared / (np.diff(exons).sum() + np.diff(others).sum() - shared)
 
 
-def stable_id(contig: str, strand: int, exons: np.ndarray) -> str:
+def transcript_id(contig: str, strand: int, exons: np.ndarray) -> str:
     """The same for the same intron chain in any study."""
-    return hashlib.sha256(repr((contig, strand, introns(exons) or exons.tolist())).encode()).hexdigest()[:12]
+    chain = repr((contig, strand, introns(exons) or exons.tolist()))
+    return f"ISOPYRO.T{hashlib.sha256(chain.encode()).hexdigest()[:12]}"
+
+
+def _within(inner: np.ndarray | list, outer: np.ndarray | list) -> bool:
+    return any(low <= start and end <= high for start, end in inner for low, high in outer)
+
+
+def _other_site(exons: np.ndarray, known: np.ndarray, side: int) -> bool:
+    """Whether the same exon is cut at another site, on the left (0) or right (1) `side` of an intron."""
+    mine, others = (exons[:-1], known[:-1]) if side == 0 else (exons[1:], known[1:])
+    fresh = mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])]
+    lost = others[~np.isin(others[:, 1 - side], mine[:, 1 - side])]
+    far_sites = {intron[1 - side] for intron in introns(exons) if intron[side] in fresh[:, 1 - side]}
+    return shared_bases(fresh, lost) > 0 and any(intron[1 - side] in far_sites for intron in introns(known))
 
 
 def differences(exons: np.ndarray, known: np.ndarray, strand: int) -> str:
-    own, theirs, kinds = introns(exons), introns(known), []
-
-    def within(inner: np.ndarray | list, outer: np.ndarray | list) -> bool:
-        return any(low <= start and end <= high for start, end in inner for low, high in outer)
-
-    for kind, found in [
-        ("skipped exon", within(known[1:-1], own)),
-        ("extra exon", within(exons[1:-1], theirs)),
-        ("retained intron", within(theirs, exons)),
-        ("extra intron", within(own, known)),
-    ]:
-        kinds += [kind] * found
+    """In words."""
+    kinds = {
+        "skipped exon": _within(known[1:-1], introns(exons)),
+        "extra exon": _within(exons[1:-1], introns(known)),
+        "retained intron": _within(introns(known), exons),
+        "extra intron": _within(introns(exons), known),
+    }
     for side, name in enumerate(["donor", "acceptor"][:: strand or 1]):
-        # The same exon, cut at another site.
-        mine, others = (exons[:-1], known[:-1]) if side == 0 else (exons[1:], known[1:])
-        fresh = mine[~np.isin(mine[:, 1 - side], others[:, 1 - side])]
-        lost = others[~np.isin(others[:, 1 - side], mine[:, 1 - side])]
-        fixed = [intron[1 - side] for intron in own if intron[side] in fresh[:, 1 - side]]
-        kinds += [f"other {name} site"] * bool(
-            shared_bases(fresh, lost) and any(intron[1 - side] in fixed for intron in theirs)
-        )
+        kinds[f"other {name} site"] = _other_site(exons, known, side)
     for at, name in zip((0, -1), ["start", "end"][:: strand or 1], strict=True):
-        kinds += [f"other {name}"] * (not shared_bases(exons[[at]], known[[at]]))
-    return ", ".join(kinds) or "other splicing"
+        kinds[f"other {name}"] = not shared_bases(exons[[at]], known[[at]])
+    return ", ".join(kind for kind, found in kinds.items() if found) or "other splicing"

@@ -1,6 +1,6 @@
 """Many loci at once: padded to a few shapes, cut into chunks of a fixed size, and mapped by `vmap`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -55,12 +55,20 @@ def chunk_size(cells: int, most: int) -> int:
     return int(np.clip(device.memory_stats()["bytes_limit"] // BYTES_PER_CELL // cells, 1, 16 * most))
 
 
+def take(arrays: Any, rows: np.ndarray | slice | int) -> Any:
+    """Those rows of every array in a tree of them."""
+    return jax.tree.map(itemgetter(rows), arrays)
+
+
+def stack(trees: Iterable[Any]) -> Any:
+    """Alike trees of arrays as one, with a new first axis."""
+    return jax.tree.map(lambda *values: np.stack(values), *trees)
+
+
 def map_chunks(program: Callable[..., Any], size: int, *arguments: Any, **options: Any) -> Any:
     """A `batched` program over arguments of any length, `size` at a time."""
     count = len(jax.tree.leaves(arguments)[0])
-    parts = [
-        program(*jax.tree.map(itemgetter(members), arguments), **options) for members in chunks(np.arange(count), size)
-    ]
+    parts = [program(*take(arguments, members), **options) for members in chunks(np.arange(count), size)]
     return jax.tree.map(lambda *values: np.concatenate(values)[:count], *parts)
 
 

@@ -6,13 +6,14 @@ from scipy.special import softmax
 IMAGINED_GENES = 3.0  # spread evenly over the grid, so that no value is ever ruled out
 
 
-def learn_weights(log_evidence: np.ndarray) -> np.ndarray:
-    """The share of genes at each grid point, by EM, from `log_evidence` (gene, point)."""
+def learn_weights(log_evidence: np.ndarray, imagined: np.ndarray | None = None, rounds: int = 200) -> np.ndarray:
+    """The share of genes at each grid point, by EM, from `log_evidence` (gene, point) and `imagined` genes (point,)."""
     evidence = softmax(log_evidence, axis=1)
-    points = log_evidence.shape[1]
-    weights = np.full(points, 1 / points)
-    for _ in range(200):
-        counts = weights * ((1 / (evidence @ weights)) @ evidence) + IMAGINED_GENES / points
+    if imagined is None:
+        imagined = np.full(evidence.shape[1], IMAGINED_GENES / evidence.shape[1])
+    weights = imagined / imagined.sum()
+    for _ in range(rounds):
+        counts = weights * ((1 / (evidence @ weights.astype(evidence.dtype))) @ evidence) + imagined
         weights = counts / counts.sum()
     return weights
 

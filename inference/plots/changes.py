@@ -94,9 +94,8 @@ def pca(result: Any, by: str = "condition") -> Figure:
     page, ((panel,),) = canvas()
     for group, own in samples.groupby("group" if samples.group.nunique() <= 8 else lambda _: "all"):
         panel.plot(own.pc1, own.pc2, "o", label=plain(group))
-    for name, row in samples[
-        np.asarray(samples.get("outlier", False)) | np.full(len(samples), len(samples) <= MOST_NAMED)
-    ].iterrows():
+    named = samples if len(samples) <= MOST_NAMED else samples[samples.get("outlier", np.zeros(len(samples), bool))]
+    for name, row in named.iterrows():
         panel.annotate(plain(name), (row.pc1, row.pc2), (3, 3), textcoords="offset points", fontsize=7)
     panel.set(xlabel="First component", ylabel="Second component", xmargin=0.15, ymargin=0.1)
     page.legend(loc="outside upper right", ncols=4, frameon=False, fontsize=8)

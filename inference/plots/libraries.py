@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from data.ragged import spans
 from inference.abundance.quality import FATES
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
+from models.bias import position_table
 
-GENES, LEAST_FRAGMENTS, MOST_NAMED = 200, 50, 40
+GENES, LEAST_FRAGMENTS, POINTS = 200, 50, 8  # of the curves of evenness
+MOST_NAMED, MOST_SUMMED = 40, 12  # libraries
 
 
 def fates(fit: xr.DataTree) -> Figure:
@@ -19,10 +22,8 @@ def fates(fit: xr.DataTree) -> Figure:
         panel.barh(
             range(len(table)), table[name], left=(table.cumsum(axis=1) - table)[name], label=name.replace("_", "-")
         )
-    panel.set_yticks(
-        range(len(table) * (len(table) <= MOST_NAMED)),
-        map(plain, table.index[: len(table) * (len(table) <= MOST_NAMED)]),
-    )
+    names = table.index if len(table) <= MOST_NAMED else []
+    panel.set_yticks(range(len(names)), map(plain, names))
     panel.set(xlabel="Fragments", ylim=(len(table) - 0.5, -0.5))
     page.legend(loc="outside upper center", ncols=len(FATES), frameon=False, fontsize=8)
     return page
@@ -31,7 +32,7 @@ def fates(fit: xr.DataTree) -> Figure:
 def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
     """The exon pieces of deep genes that have one dominant isoform, placed from its 3' end."""
     stored, exons = fit["annotation"].dataset, fit["exons"].dataset
-    counts = fit["unpooled"].counts[:12].values.sum(axis=0)
+    counts = fit["unpooled"].counts[:MOST_SUMMED].values.sum(axis=0)
     gene = fit["transcripts"].gene_index.values
     lone = np.flatnonzero(
         (counts >= np.maximum(0.9 * np.bincount(gene, counts)[gene], LEAST_FRAGMENTS))
@@ -46,18 +47,15 @@ def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
     parts = []
     start, end, strand = (exons[name].values[order] for name in ("start", "end", "strand"))
     for row in rows:
-        own = np.concatenate(
-            [
-                np.arange(*start.searchsorted([low, high]))
-                for low, high in zip(
-                    starts[first[row] : first[row + 1]], ends[first[row] : first[row + 1]], strict=True
-                )
-            ]
-        )
+        exon = slice(first[row], first[row + 1])
+        low, high = start.searchsorted([starts[exon], ends[exon]])
+        own = spans(low, high - low)
         own = own[strand[own] * strands[row] >= 0][:: -1 if strands[row] >= 0 else 1]
         parts.append(np.c_[0 * own + row, order[own], (end - start)[own].cumsum(), (end - start)[own]])
     pieces = pd.DataFrame(np.concatenate([np.zeros((0, 4), int), *parts]), columns=["row", "exon", "far", "bases"])
-    return pieces.assign(count=exons.counts[:12].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon])
+    return pieces.assign(
+        count=exons.counts[:MOST_SUMMED].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon]
+    )
 
 
 def _expected(pieces: pd.DataFrame, position: np.ndarray, length: int) -> np.ndarray:
@@ -70,49 +68,49 @@ def _expected(pieces: pd.DataFrame, position: np.ndarray, length: int) -> np.nda
     return np.concatenate(parts)
 
 
-def bias(fit: xr.DataTree) -> Figure:
-    """Each library's learned bias; and below, how even the coverage is before and after it is allowed for."""
-    libraries = fit["libraries"].dataset.load()
-    page, panels = canvas(2, 3, (3.3, 2.5))
-    shown = libraries.isel(library=slice(MOST_NAMED))
-    panels[0, 0].plot(shown.distance + 1, shown.position_bias.sel(end="3'").T, linewidth=0.8)
-    panels[0, 1].plot(shown.gc_bias.T, linewidth=0.8)
-    panels[0, 2].plot(shown.length_chance.T, linewidth=0.8)
-    panels[0, 0].set(
-        xscale="log", xlabel="Bases from the 3' end", ylabel="Learned bias", xlim=(10, 1e4), ylim=(0, None)
-    )
-    panels[0, 1].set(xlabel="Fragment GC, %", xlim=(20, 80), ylim=(0, None))
-    panels[0, 2].set(xlabel="Fragment length", xlim=(0, 600), yticks=[])
+def _draw_learned(panels: np.ndarray, libraries: xr.Dataset) -> None:
+    position, gc, length = panels
+    position.plot(libraries.distance + 1, libraries.position_bias.sel(end="3'").T, linewidth=0.8)
+    position.set(xscale="log", xlabel="Bases from the 3' end", ylabel="Learned bias", xlim=(10, 1e4), ylim=(0, None))
+    gc.plot(libraries.gc_bias.T, linewidth=0.8)
+    gc.set(xlabel="Fragment GC, %", xlim=(20, 80), ylim=(0, None))
+    length.plot(libraries.length_chance.T, linewidth=0.8)
+    length.set(xlabel="Fragment length", xlim=(0, 600), yticks=[])
 
-    pieces = _lone_pieces(fit)
-    mean = libraries[["position_bias", "gc_bias", "fragment_mean"]].isel(library=slice(12)).mean("library")
-    position = np.array([np.interp(np.arange(1 << 15), mean.distance, own) for own in mean.position_bias.values])
-    length = int(mean.fragment_mean)
+
+def _before_and_after(pieces: pd.DataFrame, libraries: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The pieces' expected fragments with no bias, and with the libraries' mean bias."""
+    mean = libraries[["position_bias", "gc_bias", "fragment_mean"]].mean("library")
+    position, length = position_table(mean.distance.values, mean.position_bias.values), int(mean.fragment_mean)
     # A piece's fragments reach beyond it, so its own GC counts only in part.
     around = pieces.gc.groupby(pieces.row).transform("mean")
     gc = around + (pieces.gc - around) * pieces.bases / (pieces.bases + length)
-    models = {"before": _expected(pieces, np.ones_like(position), length)}
-    models["after"] = _expected(pieces, position, length) * np.interp(gc.fillna(50), np.arange(101), mean.gc_bias)
-    for (name, expected), shade in zip(models.items(), [GREY, colour(0)], strict=True):
-        table = pd.DataFrame({"seen": pieces["count"], "expected": expected})
-        table /= table.groupby(pieces.row).transform("sum")
-        for panel, values in zip(panels[1], [pieces.far - pieces.bases / 2, pieces.gc], strict=False):
-            if values.nunique() > 8:
-                sums = table.assign(at=values * table.expected).groupby(pd.qcut(values, 8, duplicates="drop")).sum()
-                panel.plot(
-                    sums["at"] / sums.expected, sums.seen / sums.expected, "o-", color=shade, label=name, markersize=3
-                )
-        panels[1, 2].hist(
-            np.log2((table.seen + 1e-3) / (table.expected + 1e-3)),
-            np.linspace(-1.5, 1.5, 31),
-            color=shade,
-            histtype="step",
-            label=name,
-        )
-    for panel, label in zip(
-        panels[1], ["Bases from the 3' end", "Exon GC, %", "log2 observed over expected"], strict=True
-    ):
-        panel.set_xlabel(label)
-    panels[1, 0].set_ylabel("Observed over expected")
-    panels[1, 2].legend(frameon=False, fontsize=8)
+    by_gc = np.interp(gc.fillna(50), np.arange(len(mean.gc_bias)), mean.gc_bias)
+    return _expected(pieces, np.ones_like(position), length), _expected(pieces, position, length) * by_gc
+
+
+def _draw_evenness(panels: np.ndarray, pieces: pd.DataFrame, expected: np.ndarray, **style: str) -> None:
+    table = pd.DataFrame({"seen": pieces["count"], "expected": expected})
+    table /= table.groupby(pieces.row).transform("sum")
+    for panel, values in zip(panels[:2], [pieces.far - pieces.bases / 2, pieces.gc], strict=True):
+        if values.nunique() > POINTS:
+            sums = table.assign(at=values * table.expected).groupby(pd.qcut(values, POINTS, duplicates="drop")).sum()
+            panel.plot(sums["at"] / sums.expected, sums.seen / sums.expected, "o-", markersize=3, **style)
+    ratio = np.log2((table.seen + 1e-3) / (table.expected + 1e-3))
+    panels[2].hist(ratio, np.linspace(-1.5, 1.5, 31), histtype="step", **style)
+
+
+def bias(fit: xr.DataTree) -> Figure:
+    """Each library's learned bias; and below, how even the coverage is before and after it is allowed for."""
+    libraries = fit["libraries"].dataset.isel(library=slice(MOST_NAMED))
+    page, (above, below) = canvas(2, 3, (3.3, 2.5))
+    _draw_learned(above, libraries)
+    pieces = _lone_pieces(fit)
+    before, after = _before_and_after(pieces, libraries.isel(library=slice(MOST_SUMMED)))
+    _draw_evenness(below, pieces, before, color=GREY, label="before")
+    _draw_evenness(below, pieces, after, color=colour(0), label="after")
+    below[0].set(xlabel="Bases from the 3' end", ylabel="Observed over expected")
+    below[1].set(xlabel="Exon GC, %")
+    below[2].set(xlabel="log2 observed over expected")
+    below[2].legend(frameon=False, fontsize=8)
     return page

@@ -6,16 +6,18 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from data.errors import InputError, first_few
+from data.errors import InputError
+from data.naming import GENE_COLUMNS, named_rows
+from data.ragged import offsets
 from data.tables import as_written, write_table
 
 if TYPE_CHECKING:
     import xarray as xr
 
 POSTERIOR = "posterior.nc"
-_NAMES = ("gene_id", "gene_name", "transcript_id")
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,11 @@ class Result:
 
     def select(self, *genes: str) -> "Result":
         """The rows of these genes, given by name or id, or of these transcripts."""
-        names = {name: table.reset_index().filter(_NAMES) for name, table in self.tables.items()}
-        if missing := [gene for gene in genes if not any(own.eq(gene).any(axis=None) for own in names.values())]:
-            raise InputError(f"there is no gene called {first_few(missing)}")
-        kept = {
-            name: self.tables[name][own.isin(genes).any(axis=1).to_numpy()]
-            for name, own in names.items()
-            if own.shape[1]
-        }
+        names = {name: table.reset_index().filter(GENE_COLUMNS) for name, table in self.tables.items()}
+        names = {name: own for name, own in names.items() if own.shape[1]}
+        named = named_rows(pd.concat([pd.DataFrame(), *names.values()]), genes)
+        first = offsets(np.array([len(own) for own in names.values()]))
+        kept = {name: self.tables[name][own] for name, own in zip(names, np.split(named, first[1:]), strict=False)}
         return Result(self.answer, self.tables | kept, self.warnings, self.facts, self.posterior)
 
     def save(self, folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from rich.console import Console
 from rich.progress import track
 
-from data.errors import InputError
+from data.errors import InputError, require_choice
 
 Result = TypeVar("Result")
 
@@ -99,8 +99,8 @@ def open_workers(threads: int | None = None, device: str | None = None, schedule
     """`scheduler` is a dask scheduler's address, or a `distributed.Client`."""
     if threads is not None and threads < 1:
         raise InputError("--threads must be 1 or more")
-    if device not in (None, "cpu", "gpu"):
-        raise InputError(f"--device must be cpu or gpu, not {device}")
+    if device is not None:
+        require_choice("device", device, ("cpu", "gpu"))
     threads = threads or default_threads()
     with ExitStack() as stack:
         if scheduler is None:

@@ -13,7 +13,7 @@ from design.decisions import winning_ranges
 from design.libraries import write_library
 from design.plan import load, plan
 from design.proposals import Proposal
-from design.shares import fragmentation
+from design.reads import fragmentation
 from design.simulate import simulate
 from inference.compare import compare
 from inference.fit import fit

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from inference.changes.censored import Exons, censored_calls, make_study
+from inference.changes.censored import censored_calls, make_study
+from inference.changes.censored_exons import Exons
 from inference.changes.censored_gene import Bounds
 from inference.changes.formula import make_design
 from inference.changes.permutations import p_value, relabellings

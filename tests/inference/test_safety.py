@@ -118,7 +118,7 @@ import inference.fit, inference.compare, inference.discover, design.plan, design
 assert not {"numpy", "jax", "pandas"} & set(sys.modules)
 import jax, numpyro
 before = dict(jax.config.values), dict(os.environ)
-import inference.abundance.pipeline, inference.discovery.pipeline, inference.changes.chains, design.forecasts
+import inference.abundance.pipeline, inference.discovery.pipeline, inference.changes.chains, design.pipeline
 assert before == (dict(jax.config.values), dict(os.environ))
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

@@ -1,0 +1,78 @@
+"""New samples' molecules and counts, under a truth."""
+
+import numpy as np
+import pandas as pd
+
+from data.count_tables import CountTable
+from data.groups import summing
+from design.beliefs import Beliefs
+from design.pilot import Pilot
+from design.proposals import Proposal
+from design.samples import Analysis
+from design.truth import Truth
+
+BATCH_SD = 0.2  # of a batch's effect on a gene's log expression
+MOST_MEAN = 1e15  # that NumPy's Poisson draws take
+
+
+def simulate_levels(
+    truth: Truth, new: pd.DataFrame, analysis: Analysis, stretch: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Log molecules (row, new sample). Every variance is times `stretch`."""
+    genes = len(truth.gene_variance)
+    shared = analysis.pairing or 0.0
+
+    def noise(variance: np.ndarray) -> np.ndarray:
+        own = rng.standard_normal((len(variance), len(new)))
+        by_pair = rng.standard_normal((len(variance), new.pair.max() + 1))
+        return np.sqrt(stretch * variance)[:, None] * ((1 - shared) ** 0.5 * own + shared**0.5 * by_pair[:, new.pair])
+
+    by_gene = noise(truth.gene_variance)
+    by_gene += rng.normal(0, BATCH_SD if analysis.batches > 1 else 0, (genes, analysis.batches))[:, new.batch]
+    # An isoform's own noise moves shares, and leaves its gene's total alone.
+    level = truth.level[new.treated].T
+    moved = level + noise(truth.own_variance)
+    total = summing(truth.gene.clip(0), genes)
+    drift = np.log((total @ np.exp(moved) + 1e-300) / (total @ np.exp(level) + 1e-300))
+    return moved + (by_gene - drift)[truth.gene]
+
+
+def _as_a_fit_gives_them(
+    table: CountTable, mean: np.ndarray, truth: Truth, beliefs: Beliefs, rng: np.random.Generator
+) -> CountTable:
+    """Isoforms take fragments from each other, but their gene has its own number. The table gains its moments."""
+    total = summing(truth.gene, len(truth.genes))
+    fragments = rng.poisson(total @ mean)[truth.gene]
+    weight = table.counts + 1e-3 * mean
+    counts = weight * fragments / (total @ weight + 1e-30)[truth.gene]
+    of_gene = beliefs.overdispersion("genes", truth.genes[truth.gene]) if beliefs.has_isoforms else 1.0
+    molecules = counts if table.length is None else counts / table.length
+    return table._replace(
+        counts=counts,
+        variance=beliefs.overdispersion("transcripts", truth.rows) / (counts + 1e-9),
+        covariance=of_gene * (total @ molecules)[truth.gene] / (fragments + 1e-9),
+    )
+
+
+def simulate_counts(
+    pilot: Pilot,
+    beliefs: Beliefs,
+    truth: Truth,
+    new: pd.DataFrame,
+    proposal: Proposal,
+    analysis: Analysis,
+    rng: np.random.Generator,
+) -> CountTable:
+    """The pilot's samples, if they are reused, then the `new` ones. Only counting error is added to the truth."""
+    old = pilot.counts.take(truth.rows)
+    if new.empty:
+        return old
+    length = None if old.length is None else np.repeat(old.length.mean(axis=1, keepdims=True), len(new), axis=1)
+    stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / len(new))))
+    molecules = np.exp(simulate_levels(truth, new, analysis, stretch, rng))
+    mean = molecules * (1 if length is None else length) * proposal.depths(len(new), rng) / pilot.depth
+    overdispersion = beliefs.overdispersion("transcripts", truth.rows)
+    added = CountTable(old.rows, rng.poisson(np.minimum(mean / overdispersion, MOST_MEAN)) * overdispersion, length)
+    if old.variance is not None:
+        added = _as_a_fit_gives_them(added, mean, truth, beliefs, rng)
+    return added if analysis.fresh else old.beside(added)
