@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from common import DATA, dispatch, score, show, timed, truth
+from common import DATA, FEATURE_COUNTS, dispatch, score, show, timed, truth
 
 from inference.abundance import library, posteriors
 from inference.fit import fit
@@ -71,22 +71,7 @@ def parts(sim: Path) -> None:
 def less(sim: Path) -> None:
     """SIM: without --genome; one sample alone; and from featureCounts' exon table."""
     sheet, table = _sheet(sim), sim / "exons.txt"
-    timed(
-        "featureCounts",
-        "-p",
-        "--countReadPairs",
-        "-s",
-        2,
-        "-f",
-        "-O",
-        "-T",
-        2,
-        "-a",
-        sim / "annotation.gtf",
-        "-o",
-        table,
-        *sheet.bam,
-    )
+    timed(*FEATURE_COUNTS, "-f", "-O", "-a", sim / "annotation.gtf", "-o", table, *sheet.bam)
     pd.read_csv(sim / "peers/salmon.tsv", sep="\t", index_col=0).iloc[:, :1].to_csv(sim / "alone.tsv", sep="\t")
     paths = {
         "no genome": _fit(sim, "plain", genome=None) / "tpm.tsv",
@@ -143,17 +128,26 @@ def lone_switch(sim: Path) -> None:
     show(rows)
 
 
+def _spikein_intervals(folder: Path, pooled: Any) -> dict:
+    """Over the isoforms whose share in the mix is 5% to 95%."""
+    true, mix = truth(folder), _sheet(folder).set_index("sample").condition
+    share = score.shares(true[mix].set_axis(mix.index, axis=1), true.gene_id).stack()
+    share = share[share.between(0.05, 0.95)]
+    lower, upper = (pooled[name].to_pandas().T.stack().reindex(share.index) for name in ("lower", "upper"))
+    return {"coverage": share.between(lower, upper).mean(), "width": (upper - lower).mean()}
+
+
 def spikeins() -> None:
     """Real SIRV reads: Illumina's, with decoys too, and Nanopore's."""
     folder, rows = DATA / "sirv_illumina", {}
     true = truth(folder)
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("annotation", "annotation_overannotated"):
-            tpm = fit(folder / "samples.tsv", folder / f"{name}.gtf", folder / "genome.fa").pooled.tpm.to_pandas().T
+            pooled = fit(folder / "samples.tsv", folder / f"{name}.gtf", folder / "genome.fa").pooled
+            tpm = pooled.tpm.to_pandas().T
             tpm.to_csv(path := Path(scratch, "tpm.tsv"), sep="\t")
-            rows[name] = score.spikeins(folder, true, path) | {
-                "decoys": tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6
-            }
+            decoys = tpm[true.in_mix[tpm.index] == 0].sum().mean() / 1e6
+            rows[name] = score.spikeins(folder, true, path) | {"decoys": decoys} | _spikein_intervals(folder, pooled)
         shutil.copy(folder / "genome.fa", scratch)
         script = f"""cd {scratch}; gffread -w tx.fa -g genome.fa {folder}/annotation_overannotated.gtf
         salmon --no-version-check index -t tx.fa -i index --keepDuplicates

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 from inference.running.command import configure_process
@@ -18,6 +19,7 @@ import pandas as pd  # noqa: E402
 HERE = Path(__file__).parent
 SHARED = Path(os.environ.get("ISOPYRO_SHARED", HERE.parents[1] / "shared"))
 DATA = SHARED / "data"
+FEATURE_COUNTS = ["featureCounts", "-p", "--countReadPairs", "-s", "2", "-T", "2"]
 sys.path.append(str(SHARED / "yardstick"))
 score = import_module("score")
 
@@ -44,6 +46,21 @@ def peer(method: str, counts: pd.DataFrame, sheet: pd.DataFrame) -> pd.DataFrame
 
 def truth(folder: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "truth.tsv", sep="\t", index_col=0)
+
+
+def linked_sheet(sim: Path, out: Path, samples: int, runs: int) -> Path:
+    """A sheet of this many samples, each of this many runs. The simulator's BAMs are linked as often as that takes."""
+    own = pd.read_csv(sim / "samples.tsv", sep="\t")
+    own = own.iloc[own.groupby("condition").cumcount().argsort(kind="stable")]  # the groups in turn
+    (folder := out / "bams").mkdir(parents=True, exist_ok=True)
+    rows = []
+    for sample, run in product(range(samples), range(runs)):
+        source = own.iloc[sample % len(own)]
+        if not (link := folder / f"{sample}_{run}.bam").exists():
+            link.hardlink_to(sim / source.bam)
+        rows.append({"sample": f"s{sample}", "condition": source.condition, "bam": link.name})
+    pd.DataFrame(rows).to_csv(path := folder / f"{samples}_{runs}.tsv", sep="\t", index=False)
+    return path
 
 
 def show(rows: dict) -> None:

@@ -93,6 +93,13 @@ def library_figures(libraries: xr.Dataset) -> pd.DataFrame:
     return libraries.drop_dims(set(libraries.dims) - {"library"}).to_dataframe().rename_axis("sample")
 
 
+def mean_position_bias(libraries: xr.Dataset) -> np.ndarray:
+    """Over the libraries of the group `libraries`, at every distance (end, distance)."""
+    stored = libraries.distance.values
+    by_end = libraries.position_bias.mean("library").values
+    return np.array([np.interp(np.arange(stored[-1] + 1), stored, own) for own in by_end])
+
+
 def transcript_names(fit: xr.DataTree) -> pd.DataFrame:
     """The transcript_id, gene_id and gene_name of each of a fit's transcripts."""
     gene = fit["transcripts"].gene_index.values

@@ -10,6 +10,7 @@ from data.annotation import Annotation
 from data.count_tables import CountTable
 from data.errors import InputError, require_choice
 from data.groups import totals
+from data.store import mean_position_bias
 from design.isoforms import (
     EXPRESSED,
     LEVEL_SD,
@@ -22,7 +23,7 @@ from design.isoforms import (
 from design.options import TYPICAL_SDS
 from inference.changes.formula import Design, make_design
 from inference.changes.inputs import Inputs
-from models.bias import Bias, gamma_lengths, no_bias, position_table
+from models.bias import Bias, gamma_lengths, no_bias
 
 TYPICAL_GENES, TYPICAL_READ, TYPICAL_DEPTH = 20_000, 100, 2e7
 
@@ -75,7 +76,7 @@ def _with_protocol(pilot: Pilot, libraries: xr.Dataset) -> Pilot:
     pilot = pilot._replace(read_length=int(libraries.read_length.mean()))
     if "length_chance" not in libraries:  # an exon table's
         return pilot
-    position = position_table(libraries.distance.values, libraries.position_bias.mean("library").values)
+    position = mean_position_bias(libraries)
     return pilot._replace(bias=no_bias(libraries.length_chance.mean("library").values)._replace(position=position))
 
 

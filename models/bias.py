@@ -63,11 +63,6 @@ def no_bias(length: np.ndarray, sense: float = 0.5, five_prime_share: float = 0.
     return Bias(sense, five_prime_share, length, np.ones((2, MAX_DISTANCE)), priming, np.ones(GC_LEVELS))
 
 
-def position_table(distances: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`Bias.position`, from its `values` (end, distance) at some `distances`."""
-    return np.array([np.interp(np.arange(MAX_DISTANCE), distances, own) for own in values])
-
-
 def gamma_lengths(mean: float, sd: float) -> np.ndarray:
     """The Gamma density with this mean and sd, at the lengths 0 to MAX_FRAGMENT."""
     shape = (mean / sd) ** 2

@@ -5,9 +5,9 @@ import pandas as pd
 import xarray as xr
 
 from data.ragged import spans
+from data.store import mean_position_bias
 from inference.abundance.quality import FATES
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
-from models.bias import position_table
 
 GENES, LEAST_FRAGMENTS, POINTS = 200, 50, 8  # of the curves of evenness
 MOST_NAMED, MOST_SUMMED = 40, 12  # libraries
@@ -80,8 +80,8 @@ def _draw_learned(panels: np.ndarray, libraries: xr.Dataset) -> None:
 
 def _before_and_after(pieces: pd.DataFrame, libraries: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The pieces' expected fragments with no bias, and with the libraries' mean bias."""
-    mean = libraries[["position_bias", "gc_bias", "fragment_mean"]].mean("library")
-    position, length = position_table(mean.distance.values, mean.position_bias.values), int(mean.fragment_mean)
+    mean = libraries[["gc_bias", "fragment_mean"]].mean("library")
+    position, length = mean_position_bias(libraries), int(mean.fragment_mean)
     # A piece's fragments reach beyond it, so its own GC counts only in part.
     around = pieces.gc.groupby(pieces.row).transform("mean")
     gc = around + (pieces.gc - around) * pieces.bases / (pieces.bases + length)

@@ -11,6 +11,7 @@ from inference.changes.normalisation import merge_batches, quantile_normalise
 from inference.changes.patterns import fit_gaga, fit_lnnmv
 from inference.changes.treat import treat
 from inference.changes.verdicts import false_shares
+from inference.fit import fit
 from inference.pgseq import fit_pgseq
 from tests.helpers import table
 
@@ -98,3 +99,13 @@ def test_censored_regression(shared, name):
         np.testing.assert_allclose(found.standard_error, expected["se"], rtol=1e-3)
         assert found.attrs["log_likelihood"] == pytest.approx(expected["loglik"], abs=1e-4)
         assert found.attrs["statistic"] == pytest.approx(expected["lrt_group"], abs=1e-3)
+
+
+def test_intervals_cover_the_shares_of_real_spike_ins(shared):
+    folder = shared / "data/sirv_illumina"
+    pooled = fit(folder / "samples.tsv", folder / "annotation.gtf", folder / "genome.fa").pooled
+    true = table(folder / "truth.tsv").loc[pooled.transcript.values]
+    mixed = true[table(folder / "samples.tsv").condition]
+    share = (mixed / mixed.groupby(true.gene_id).transform("sum")).to_numpy().T
+    covered = (pooled.lower.values <= share) & (share <= pooled.upper.values)
+    assert covered[(share > 0.05) & (share < 0.95)].mean() > 0.75
