@@ -30,6 +30,7 @@ from models.events import make_protocol
 FIRST_VARIANCE, LEAST_VARIANCE = 0.05, 0.002  # of the bias of a bin
 PILOT_LOCI = 200
 PILOT_FRAGMENTS = 200_000  # per library
+MANY_FRAGMENTS = 2e6  # per library, beyond those of the deepest chromosome
 LEAST_BINS = 30  # deep ones, from which their variance can be learned
 NO_FILTERS = Filters(confidence=0, abundance=0)
 SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit takes"
@@ -104,10 +105,10 @@ def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, in
 
 
 def _chromosome(
-    study: Study, settings: Settings, contig: int, known: Known
+    libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, name: str, known: Known
 ) -> tuple[list[Entry], list[Kept], np.ndarray]:
-    loci, kept, misfits = find_isoforms(study.libraries, study.genome, settings, contig, known)
-    return list(chromosome_entries(contig, study.annotation.contigs[contig], known, loci)), kept, misfits
+    loci, kept, misfits = find_isoforms(libraries, genome, settings, contig, known)
+    return list(chromosome_entries(contig, name, known, loci)), kept, misfits
 
 
 def _run(
@@ -126,8 +127,10 @@ def _run(
     contigs = contigs[np.argsort(-study.depth[contigs], kind="stable")]
     owner = rows.start.to_numpy() // CONTIG_STRIDE
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
-    results = workers.map(label, _chromosome, Shared(study), Shared(settings), contigs, parts)
-    entries, kept, misfits = zip(*results, strict=True)
+    names = [annotation.contigs[contig] for contig in contigs]
+    shared = map(Shared, (study.libraries, study.genome, settings))
+    with workers.for_python(large=study.depth[contigs[1:]].sum() > MANY_FRAGMENTS) as own_workers:
+        entries, kept, misfits = zip(*own_workers.map(label, _chromosome, *shared, contigs, names, parts), strict=True)
     return Discovery(
         assemble([entry for own in entries for entry in own], annotation, study.samples, filters),
         [(contig, locus) for contig, own in zip(contigs, kept, strict=True) for locus in own],

@@ -14,6 +14,9 @@ from typing import Any, NoReturn
 from data.errors import InputError
 from inference import __version__
 
+# The cores are shared out among tasks, so no library needs threads of its own.
+ONE_THREAD = dict.fromkeys(["PJRT_NPROC", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1")
+
 
 class Parser(argparse.ArgumentParser):
     """Options that are not given are left out, so that each default is stated once, by the Python function."""
@@ -63,13 +66,7 @@ def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]
 
 def configure_process() -> None:
     """Settings that suit a process that is ours alone. They must come before NumPy and JAX are imported."""
-    settings = {
-        # The cores are shared out among batches of loci, so no library needs threads of its own.
-        "PJRT_NPROC": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-        "OMP_NUM_THREADS": "1",
-    }
-    for name, value in settings.items():
+    for name, value in ONE_THREAD.items():
         os.environ.setdefault(name, value)
 
 

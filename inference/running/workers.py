@@ -1,4 +1,4 @@
-"""Work spread over local threads or a dask cluster, behind one interface, with a progress bar."""
+"""Work spread over local threads, local processes or a dask cluster, behind one interface, with a progress bar."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +12,11 @@ from rich.console import Console
 from rich.progress import track
 
 from data.errors import InputError, require_choice
+from inference.running.command import ONE_THREAD
 
 Result = TypeVar("Result")
+MOST_PROCESSES = 8  # each takes about a gigabyte
+IDLE_SECONDS = 20  # after which a process leaves, as it must if its parent was killed
 
 
 def default_threads() -> int:
@@ -78,6 +81,24 @@ class Workers(NamedTuple):
         calls = zip(*map(column, arguments), strict=False)
         futures = [self.submit(_call, self.device, function, *call) for call in calls][::-1]
         return (futures.pop().result() for _ in progress(range(len(futures)), label))
+
+    @contextmanager
+    def for_python(self, large: bool) -> Iterator["Workers"]:
+        """Workers for tasks that run mostly Python, which threads can only take in turns.
+
+        They are processes if the work is `large` enough to repay the seconds that those take to start.
+        """
+        if not large or self.remote or self.threads == 1 or self.device == "gpu":
+            yield self
+            return
+        from loky import ProcessPoolExecutor
+
+        settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
+        pool = ProcessPoolExecutor(min(self.threads, MOST_PROCESSES), timeout=IDLE_SECONDS, env=settings)
+        try:
+            yield self._replace(submit=pool.submit)
+        finally:
+            pool.shutdown(kill_workers=True)
 
 
 def progress(steps: Sequence[Result], label: str) -> Iterator[Result]:
