@@ -15,6 +15,8 @@ CALLS = ["calls", "calls_lower", "calls_upper", "calls_mc_error", "true_calls", 
 CALLS += ["power", "power_lower", "power_upper"]
 SHARES = ["mae", "mae_mc_error", "share_error", "share_error_mc_error", "right_dominant"]
 THIRDS = ["low", "middle", "high"]
+TASKS = 16  # among which the draws are shared out
+MANY_STUDIES = 500  # draws times designs
 
 
 def _summarise_calls(draws: pd.DataFrame) -> pd.Series:
@@ -33,6 +35,12 @@ def _summarise_shares(genes: pd.DataFrame) -> pd.Series:
     return pd.concat([errors.mean(), errors.sem().add_suffix("_mc_error"), genes[["right_dominant"]].mean()])[SHARES]
 
 
+def _forecast_draws(
+    pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draws: np.ndarray
+) -> pd.DataFrame:
+    return pd.concat([forecast_calls(pilot, beliefs, analysis, proposals, seed, draw) for draw in draws])
+
+
 def call_table(
     pilot: Pilot,
     beliefs: Beliefs,
@@ -43,8 +51,10 @@ def call_table(
     workers: Workers,
 ) -> tuple[pd.DataFrame, str]:
     """`CALLS` by design and table; and which table has the finest rows."""
-    shared = map(Shared, (pilot, beliefs, analysis, proposals, seed))
-    found = pd.concat(workers.map("Simulating calls", forecast_calls, *shared, range(draws)))
+    shared = map(Shared, (pilot._replace(isoforms=None), beliefs, analysis, proposals, seed))
+    blocks = np.array_split(np.arange(draws), min(draws, TASKS))
+    with workers.for_python(large=draws * len(proposals) > MANY_STUDIES) as own_workers:
+        found = pd.concat(own_workers.map("Simulating calls", _forecast_draws, *shared, blocks))
     return found.groupby(["design", "table"]).apply(_summarise_calls), found.table.iloc[0]
 
 

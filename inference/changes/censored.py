@@ -26,7 +26,7 @@ from models.censored import Gene
 log = logging.getLogger("isopyro")
 
 PER_GENE = 100  # relabellings for each gene tested, so that one gene alone can pass the correction
-GENES_PER_TASK = 16
+GENES_PER_TASK, MANY_GENES = 16, 200
 GC_UNIT = 0.1  # of the share of G and C, that gives its terms an sd of about 1
 HOPELESS = 0.02  # permutations are not tried if they can give no p-value under this
 
@@ -169,7 +169,8 @@ def _calls(table: pd.DataFrame, clusters: int) -> pd.DataFrame:
 def censored_calls(genes: list[Exons], study: Study, workers: Workers) -> dict[str, pd.DataFrame]:
     """Calls, indexed by the numbers of the fit's genes and transcripts."""
     tasks = [genes[at : at + GENES_PER_TASK] for at in range(0, len(genes), GENES_PER_TASK)]
-    finished = workers.map("Testing genes", _test_genes, Shared(study), tasks)
+    with workers.for_python(large=len(genes) > MANY_GENES) as own_workers:
+        finished = list(own_workers.map("Testing genes", _test_genes, Shared(study), tasks))
     summaries, tables = zip(*(result for task in finished for result in task), strict=True)
     found = {"genes": pd.DataFrame(list(summaries), [exons.gene for exons in genes]), "transcripts": pd.concat(tables)}
     return {name: _calls(table, study.cluster.max() + 1) for name, table in found.items()}

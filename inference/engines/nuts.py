@@ -11,7 +11,7 @@ from inference.engines.density import Curvature, Model, Parameters, dynamics, en
 from models.arrays import Array
 
 WARMUP = 200
-MAX_TREE_DEPTH = 7
+MAX_TREE_DEPTH = 8
 ACCEPTANCE = 0.9
 
 

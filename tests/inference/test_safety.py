@@ -10,14 +10,18 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from data.errors import InputError
+from data.errors import InputError, require_file
 from data.example import EXAMPLE
+from design import forecasts
+from design.plan import plan
 from inference.compare import compare, load
 from inference.fit import fit
 from inference.running import output
+from inference.running.workers import open_workers
 from tests.helpers import example_sheet, table
 
 ROOT = Path(__file__).parents[2]
@@ -187,3 +191,14 @@ def test_a_cluster_gives_the_same_result_though_a_worker_dies(example, tmp_path,
         fitted = fit(example=True, scheduler=client, out=tmp_path, report=False)
     assert len(submitted) > 16
     np.testing.assert_array_equal(fitted.pooled.tpm, example.pooled.tpm)
+
+
+def test_processes_give_what_threads_give(monkeypatch):
+    options = {"replicates": 4, "draws": 2, "rule": lambda calls: calls.qvalue < 0.2, "threads": 2}
+    by_threads = plan(**options).designs
+    monkeypatch.setattr(forecasts, "MANY_STUDIES", 0)
+    pd.testing.assert_frame_equal(plan(**options).designs, by_threads)
+    with open_workers(2) as workers, workers.for_python(large=True) as processes:
+        assert next(processes.map("", lambda _: os.getpid(), [0])) != os.getpid()
+        with pytest.raises(InputError, match="absent does not exist"):
+            next(processes.map("", require_file, [Path("absent")], ["sheet"]))
