@@ -174,6 +174,8 @@ def long_reads(folder: Path) -> None:
             .dropna()
             .set_index(0)[1]
             .astype(float)
+            .groupby(level=0)
+            .sum()
         )
     found = {
         "isopyro": fit(folder / "samples.tsv", folder / "annotation.gtf").pooled.tpm[0].to_pandas(),

@@ -6,9 +6,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from itertools import product
 from pathlib import Path
+from threading import Thread
+
+import psutil
 
 from inference.running.command import configure_process
 
@@ -24,14 +28,22 @@ sys.path.append(str(SHARED / "yardstick"))
 score = import_module("score")
 
 
+def _watch(process: psutil.Process, peak: list[int]) -> None:
+    while process.is_running():
+        with suppress(psutil.Error):
+            peak[0] = max(peak[0], sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
+        time.sleep(0.5)
+
+
 def timed(*command: object) -> tuple[float, float]:
-    """A whole process's seconds, and its peak memory in GB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    """A command's seconds, and the peak memory of all its processes in GB."""
+    start, peak = time.perf_counter(), [0]
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    Thread(target=_watch, args=(process, peak), daemon=True).start()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return round(time.perf_counter() - start, 1), round(usage.ru_maxrss / 1e6, 2)
+    return round(time.perf_counter() - start, 1), round(max(usage.ru_maxrss * 1024, peak[0]) / 1e9, 2)
 
 
 def peer(method: str, counts: pd.DataFrame, sheet: pd.DataFrame) -> pd.DataFrame:
