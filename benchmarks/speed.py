@@ -124,7 +124,7 @@ def nuts(sim: Path, out: Path) -> None:
 def discover(sim: Path, out: Path) -> None:
     """SIM OUT: two samples, beside StringTie's assembly and merge; then 20 samples."""
     inputs = _inputs(sim, out)
-    _ours("discover", DISCOVER, out / "discover", **inputs, genome=sim / "genome.fa")
+    _ours("discover", DISCOVER, out / "discover", 2, **inputs, genome=sim / "genome.fa")
     assemblies = " ".join(read_sheet(inputs["samples"]).bam + ".gtf")
     merge = f"stringtie --merge -G {inputs['annotation']} -o {out}/merged {assemblies}"
     _say("StringTie", "bash", "-c", f"{_stringtie(inputs, '')}; {merge}")

@@ -12,7 +12,7 @@ from design.samples import Analysis
 from design.truth import Truth
 
 BATCH_SD = 0.2  # of a batch's effect on a gene's log expression
-MOST_MEAN = 1e15  # that NumPy's Poisson draws take
+MOST_MEAN = 1e12  # fragments; NumPy's Poisson draws take no gene with a million times that
 
 
 def simulate_levels(
@@ -71,8 +71,9 @@ def simulate_counts(
     stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / len(new))))
     molecules = np.exp(simulate_levels(truth, new, analysis, stretch, rng))
     mean = molecules * (1 if length is None else length) * proposal.depths(len(new), rng) / pilot.depth
+    mean = np.minimum(mean, MOST_MEAN)
     overdispersion = beliefs.overdispersion("transcripts", truth.rows)
-    added = CountTable(old.rows, rng.poisson(np.minimum(mean / overdispersion, MOST_MEAN)) * overdispersion, length)
+    added = CountTable(old.rows, rng.poisson(mean / overdispersion) * overdispersion, length)
     if old.variance is not None:
         added = _as_a_fit_gives_them(added, mean, truth, beliefs, rng)
     return added if analysis.fresh else old.beside(added)

@@ -38,6 +38,13 @@ def test_forecast_calls_come_true():
     assert stated.power[0] == pytest.approx(called[effect != 0].mean(), abs=0.06)
 
 
+def test_a_library_that_is_listed_twice_does_not_unsettle_the_forecast():
+    counts, sheet, _ = count_study(np.random.default_rng(0), sizes=(4, 4))
+    options = {"samples": sheet, "replicates": 8, "draws": 10}
+    clean, copied = (plan(counts=own, **options).designs.loc[0] for own in (counts, counts.assign(s1=counts.s0)))
+    assert copied.true_calls == pytest.approx(clean.true_calls, rel=0.25)
+
+
 def test_a_plan_from_a_fit_is_repeatable_and_error_falls_with_depth(example, tmp_path):
     options = {"replicates": 3, "fresh": True, "fragments": [3e3, 3e4], "draws": 4}
     result = plan(example, **options, out=tmp_path)
