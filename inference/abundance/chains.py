@@ -12,6 +12,7 @@ from inference.engines.batching import chunk_size, map_chunks, take
 from inference.engines.diagnostics import mixing
 
 MOST_LOCI = 4  # at once, since each step takes as long as the longest path of any of them
+SLOW_R_HAT, THINNING = 1.03, 8  # a locus that mixes worse is sampled again, with chains this many times as long
 
 
 class Chains(NamedTuple):
@@ -31,8 +32,18 @@ def _size(posterior: Posterior) -> int:
 
 def sample_chunk(chunk: Chunk, pooled: Posterior, seeds: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
     """Log abundances (locus, chain, draw, library, isoform) and divergences, for the distinct loci."""
-    inputs = take((pooled.log_abundance, pooled.locus, seeds), slice(chunk.distinct))
-    return map_chunks(programs.sample, _size(pooled), *inputs, draws=max(CHAIN_DRAWS, draws // CHAINS))
+
+    def run(members: np.ndarray, thinning: int) -> tuple[np.ndarray, np.ndarray]:
+        inputs = take((pooled.log_abundance, pooled.locus, seeds), members)
+        return map_chunks(
+            programs.sample, _size(pooled), *inputs, draws=max(CHAIN_DRAWS, draws // CHAINS), thinning=thinning
+        )
+
+    values, diverging = run(np.arange(chunk.distinct), 1)
+    spliced = pooled.locus.spliced[: chunk.distinct].any(axis=1)
+    if len(slow := np.flatnonzero(((diagnose(values, diverging)["r_hat"] > SLOW_R_HAT) & spliced).any(axis=1))):
+        values[slow], diverging[slow] = run(slow, THINNING)
+    return values, diverging
 
 
 def diagnose(values: np.ndarray, diverging: np.ndarray) -> dict[str, np.ndarray]:

@@ -60,8 +60,8 @@ def _draw(mode: Array, locus: Locus, seed: Array, wanted: Array, draws: int) -> 
     return jnp.moveaxis(values[SITE] - mode, 0, -1).astype(jnp.float16), acceptance
 
 
-def _sample(mode: Array, locus: Locus, seed: Array, draws: int) -> tuple[Array, Array]:
-    values, diverging = nuts.sample(model, {SITE: mode}, locus, as_key(seed), curvature, draws, CHAINS)
+def _sample(mode: Array, locus: Locus, seed: Array, draws: int, thinning: Array = 1) -> tuple[Array, Array]:
+    values, diverging = nuts.sample(model, {SITE: mode}, locus, as_key(seed), curvature, draws, CHAINS, thinning)
     return values[SITE], diverging
 
 

@@ -8,10 +8,10 @@ from scipy.special import ndtr
 
 from inference.changes.censored_fit import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
 from inference.changes.permutations import p_value, screen
-from inference.engines.batching import map_chunks, stack, take
+from inference.engines.batching import chunk_size, map_chunks, stack, take
 from models.censored import Gene, sizes
 
-AT_ONCE = 2  # relabellings
+UNREMARKABLE = 0.1  # the score test's p-value, above which it stands and no relabelling is fitted
 FEW = 2000  # relabellings, which settle a gene whose p-value is above
 PROMISING = 0.01
 WORTH_ISOFORM_TESTS = 0.05  # a gene's p-value
@@ -64,7 +64,9 @@ def _climb(gene: Gene, start: dict[str, np.ndarray], tolerance: float, **varied:
     }
     starts = {name: np.broadcast_to(values, (count, values.shape[-1])) for name, values in start.items()}
     fields = {name: values.astype(float) for name, values in (fields | varied).items()}
-    fitted = map_chunks(fit_relabelled, AT_ONCE, fields, starts, gene=gene, tolerance=np.float64(tolerance))
+    fitted = map_chunks(
+        fit_relabelled, chunk_size(gene.counts.size, 1), fields, starts, gene=gene, tolerance=np.float64(tolerance)
+    )
     return fitted if varied else take(fitted, 0)
 
 
@@ -120,7 +122,10 @@ def permutation_test(
     def among(chosen: np.ndarray) -> float:
         return p_value(observed, screen(chosen, influence, own), lambda at: ratio(chosen[at]), rng)
 
-    found = among(labels[:FEW])
+    by_score = screen(np.vstack([gene.group, labels[:FEW]]), influence, own)
+    found = float(np.mean(by_score >= by_score[0]))
+    if found <= UNREMARKABLE or bounds.follow_labels:
+        found = among(labels[:FEW])
     if found <= PROMISING and len(labels) > FEW:
         found = among(labels)
     return max(observed, 0), found

@@ -16,9 +16,19 @@ ACCEPTANCE = 0.9
 
 
 def sample(
-    model: Model, mode: Parameters, data: Any, key: Array, curvature: Curvature, draws: int, chains: int = 4
+    model: Model,
+    mode: Parameters,
+    data: Any,
+    key: Array,
+    curvature: Curvature,
+    draws: int,
+    chains: int = 4,
+    thinning: Array = 1,
 ) -> tuple[Parameters, Array]:
-    """Each site's values (chain, draw, ...), and whether each draw (chain, draw) diverged."""
+    """Each site's values (chain, draw, ...), and whether each draw (chain, draw) diverged.
+
+    A draw is kept after every `thinning` transitions, which one compiled program can vary.
+    """
     start, unflatten = ravel_pytree(mode)
     to_momentum, to_velocity = dynamics(make_metric(*curvature(mode, data)))
     objective = energy(model, data)
@@ -29,9 +39,13 @@ def sample(
     begin, advance = hmc(lambda whitened: objective(locate(whitened)), algo="NUTS")
 
     def chain(key: Array) -> tuple[Array, Array]:
+        def transition(_: int, carry: Any) -> Any:
+            state = advance(carry[0])
+            return state, carry[1] | state.diverging
+
         def step(state: Any, _: None) -> Any:
-            state = advance(state)
-            return state, (state.z, state.diverging)
+            state, diverged = jax.lax.fori_loop(0, thinning, transition, (state, jnp.array(False)))
+            return state, (state.z, diverged)
 
         place, key = jax.random.split(key)
         first = jax.random.uniform(place, start.shape, minval=-1)
