@@ -12,7 +12,7 @@ from inference.engines.batching import chunk_size, map_chunks, take
 from inference.engines.diagnostics import mixing
 
 MOST_LOCI = 4  # at once, since each step takes as long as the longest path of any of them
-SLOW_R_HAT, THINNING = 1.03, 8  # a locus that mixes worse is sampled again, with chains this many times as long
+SLOW_R_HAT, THINNING = 1.05, 3  # a locus that mixes worse is sampled again, with chains this many times as long
 
 
 class Chains(NamedTuple):
