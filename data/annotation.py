@@ -40,11 +40,8 @@ def read_annotation(path: Path) -> Annotation:
     if not any(len(exons) for exons, _ in blocks):
         raise InputError(f"annotation {path} has no exon or CDS rows")
     exons, parents = (pa.concat_tables(tables).to_pandas() for tables in zip(*blocks, strict=True))
-    exons = (
-        exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())]
-        if not exons.is_exon.all()
-        else exons
-    )
+    if not exons.is_exon.all():
+        exons = exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())]
     bad = exons[(exons.start < 1) | (exons.end < exons.start) | (exons.end > MAX_COORDINATE)]
     if len(bad):
         row = bad.iloc[0]

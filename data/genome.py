@@ -83,9 +83,8 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
         if not len(own := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
             continue
         low, high = start[own] % CONTIG_STRIDE, end[own] % CONTIG_STRIDE
-        if high[-1] > len(codes) + CIRCULAR_OVERHANG * (
-            np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)
-        ):
+        crosses_origin = np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)
+        if high[-1] > len(codes) + (CIRCULAR_OVERHANG if crosses_origin else 0):
             raise InputError(
                 f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
                 f"but the annotation has an exon that ends at {high[-1]:,}"
@@ -94,10 +93,8 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
         here = intron_contig == contig
         motifs[here] = motif_strands(codes, donor[here], acceptor[here])
     match_contigs(annotation.contigs, names, str(path))
-    if (
-        len(motifs := motifs[motifs != NO_SEQUENCE]) >= LEAST_INTRONS
-        and np.mean(motifs != NOT_CANONICAL) < LEAST_CANONICAL
-    ):
+    motifs = motifs[motifs != NO_SEQUENCE]
+    if len(motifs) >= LEAST_INTRONS and np.mean(motifs != NOT_CANONICAL) < LEAST_CANONICAL:
         raise InputError(
             f"genome {path} is of another build than the annotation: it has no splice motif at most of the introns"
         )

@@ -16,7 +16,7 @@ from models.regression import residuals
 
 TYPICAL_DEGREES = 6.0  # of the variances about a typical study's
 TYPICAL_UNSTEADINESS = 0.3  # where a pilot has one degree of freedom, and so cannot tell
-MOST_UNSTEADINESS = 2.0  # more says only that two of its samples are copies of one library
+MOST_UNSTEADINESS = 2.0  # beyond it, some of the pilot's samples are hardly replicates
 
 
 class Effects(NamedTuple):
@@ -60,7 +60,8 @@ def typical_variance_prior(sd: float) -> np.ndarray:
 def _unsteadiness(rows: Rows, design: np.ndarray) -> float:
     """From the variance of the rows' standardised residuals along each of their principal directions."""
     standardised = residuals(rows.values, design) / np.sqrt(rows.variance + rows.error.mean(axis=1, keepdims=True))
-    strengths = np.linalg.eigvalsh(standardised.T @ standardised / len(standardised))[design.shape[1] :].clip(1e-6)
+    strengths = np.linalg.eigvalsh(standardised.T @ standardised / len(standardised))
+    strengths = strengths[strengths > 1e-4 * strengths[-1]]  # the rest are the design's, or those of a copied library
     return min(np.log(strengths).var(ddof=1), MOST_UNSTEADINESS) if len(strengths) > 1 else TYPICAL_UNSTEADINESS
 
 

@@ -41,9 +41,8 @@ def model(values: Array | None, block: Array, blocks: int, prior: Prior) -> None
 
 def means_posterior(row: Groups, member: Array, shape: Array, prior: Prior) -> tuple[Array, Array]:
     """The shape and rate of each block's inverse mean, under one pattern (block, group)."""
-    return prior.concentration + shape * (member @ row.size), prior.concentration / prior.inverse_mean + shape * (
-        member @ row.total
-    )
+    rate = prior.concentration / prior.inverse_mean + shape * (member @ row.total)
+    return prior.concentration + shape * (member @ row.size), rate
 
 
 def log_marginal(row: Groups, member: Array, shape: Array, prior: Prior) -> Array:

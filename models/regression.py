@@ -19,9 +19,8 @@ def regress(values: Array, weights: Array, design: Array, prior_precision: Array
     products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
     covariance = xp.linalg.inv((weights @ products).reshape(-1, columns, columns) + prior_precision * xp.eye(columns))
     coefficients = xp.einsum("rij,rj->ri", covariance, (weights * values) @ design)
-    squares = (weights * (values - coefficients @ design.T) ** 2).sum(axis=1) + (prior_precision * coefficients**2).sum(
-        axis=1
-    )
+    squares = (weights * (values - coefficients @ design.T) ** 2).sum(axis=1)
+    squares += (prior_precision * coefficients**2).sum(axis=1)
     return Regression(coefficients, covariance, squares)
 
 

@@ -49,7 +49,9 @@ def reads_of(
     minus = strand < 0
     name = np.arange(len(row))
     if not paired:
-        return Reads(np.where(minus, *first), read, name, REVERSE * ~minus, strand, np.full(len(row), -1), 0 * name)
+        return Reads(
+            np.where(minus, *first), read, name, REVERSE * ~minus, strand, np.full(len(row), -1), np.zeros_like(name)
+        )
     at = positions(annotation, first) % CONTIG_STRIDE
     span = positions(annotation, start + length - 1) % CONTIG_STRIDE + 1 - at[0]
     flags = np.r_[MATE_REVERSE + np.where(minus, FIRST, LAST), REVERSE + np.where(minus, LAST, FIRST)] + PAIRED + PROPER
@@ -135,12 +137,8 @@ def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads:
         file.write(b"BAM\1" + number(len(text)) + text + number(len(contigs)) + names)
         for at in range(0, len(order), BLOCK):
             block = Reads(*(field[order[at : at + BLOCK]].astype(np.int64) for field in reads))
-            exons = (
-                np.subtract(
-                    *(np.searchsorted(passed, base, "right") for base in (block.first + block.length, block.first))
-                )
-                + 1
-            )
+            first, last = np.searchsorted(passed, [block.first, block.first + block.length], "right")
+            exons = last - first + 1
             out = np.zeros((64 + 8 * exons + 2 * block.length).sum(), np.uint8)
             file.write(out[: _encode(block, annotation.exon_start, passed, bases, out)].tobytes())
     pysam.index("--csi" if max(contigs.values()) >= MOST_FOR_BAI else "--bai", str(path.absolute()))

@@ -48,11 +48,10 @@ class Weighed(NamedTuple):
 def _require_same_build(loci: Loci, reads: Regional, sample: str) -> None:
     seen = count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8))
     inside = seen.reads @ find_loci(loci, reads.origin[seen.contig] + seen.donor, seen.plus)[1]
-    if (
-        len(known := annotated_junctions(loci))
-        and inside >= LEAST_SPLICED
-        and junction_counts(known, seen, reads.origin).sum() < LEAST_ANNOTATED * inside
-    ):
+    known = annotated_junctions(loci)
+    if not len(known) or inside < LEAST_SPLICED:
+        return
+    if junction_counts(known, seen, reads.origin).sum() < LEAST_ANNOTATED * inside:
         raise InputError(
             f"the annotation is of another genome build than sample {sample}: hardly any of its spliced "
             f"reads cross an annotated junction"
@@ -73,13 +72,11 @@ def learn_library(
     length = int(np.median(np.append(read_lengths(reads.rows)[::16], 0)))
     if are_long(reads.rows):
         placed, fits = place_long(reads, loci, library_strand=0)
-        return Library(
-            evidence, contigs, length, learn_truncation(loci, placed, fits, sense_share(loci, placed)), "long reads"
-        )
+        truncation = learn_truncation(loci, placed, fits, sense_share(loci, placed))
+        return Library(evidence, contigs, length, truncation, "long reads")
     placed = place(reads, loci, library_strand=0)
-    return Library(
-        evidence, contigs, length, *learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length)
-    )
+    bias, basis = learn_bias(loci, sequences, placed, sense_share(loci, placed), fragment_length)
+    return Library(evidence, contigs, length, bias, basis)
 
 
 def weigh_reads(library: Library, reads: Regional, loci: Loci, sequences: Sequences) -> Weighed:

@@ -80,7 +80,8 @@ def review(fit: xr.DataTree) -> Result:
         mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms
     )
     answer = f"Estimated {isoforms.sum():,} transcripts of {len(genes):,} genes"
-    answer += f" in {len(libraries)} sample{'s' * (len(libraries) > 1)}, from {counts.sum(dtype=float):,.0f} fragments."
+    samples = f"{len(libraries)} samples" if len(libraries) > 1 else "1 sample"
+    answer += f" in {samples}, from {counts.sum(dtype=float):,.0f} fragments."
     if fit["pooled"].attrs["note"] != fit["unpooled"].attrs["note"]:
         answer += " TPM and shares are pooled over samples: for tests, use the counts."
     return Result(

@@ -77,7 +77,7 @@ def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
         return *jax.tree.map(lambda new, old: jnp.where(value >= best_value, new, old), better, worse), steps + 1
 
     is_abundance = jnp.arange(len(flat)) < len(start["log_abundance"])
-    first = flat, -jnp.inf, 0 * flat, jnp.inf, 0
+    first = flat, -jnp.inf, jnp.zeros_like(flat), jnp.inf, 0
     best, value, _, gain, _ = jax.lax.while_loop(
         lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first
     )

@@ -78,11 +78,9 @@ def censored_chains(genes: list[Exons], study: Study, ids: pd.Index, seed: int) 
         rows, columns = shape - exons.lengths.shape
         lengths = np.pad(exons.lengths, [(0, rows), (0, columns)])
         counts = np.pad(exons.counts, [(0, 0), (0, rows)])
-        own = make_gene(exons, study)[0]
-        gene = make_gene(
-            exons._replace(counts=counts, lengths=lengths, gc=np.pad(exons.gc, (0, rows), constant_values=np.nan)),
-            study,
-        )[0]
+        gc = np.pad(exons.gc, (0, rows), constant_values=np.nan)
+        own = make_gene(exons, study)[0]  # whose bounds are free of the padding
+        gene = make_gene(exons._replace(counts=counts, lengths=lengths, gc=gc), study)[0]
         gene = gene._replace(free=np.diag(gene.lengths.any(axis=(0, 1)) * 1.0), lower=own.lower, upper=own.upper)
         fits.append(estimate(gene, fit_shape=True))
     data, start = stack((fit.gene, fit.fitted.parameters) for fit in fits)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula
+from formulaic import Formula, ModelMatrix
 from formulaic.errors import FormulaicError
 
 from data.errors import InputError, first_few
@@ -20,6 +20,7 @@ _LABELS = (
     r"(^|_)(id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|"
     r"condition|group)(_|\d|$)"
 )
+_FUNCTIONS = {"number": lambda values: values.astype(float)}  # that a formula may use, beside formulaic's
 
 
 class Design(NamedTuple):
@@ -42,11 +43,9 @@ class Design(NamedTuple):
     def sides(self) -> np.ndarray:
         """1 for libraries of the first level, -1 for those of the second, else 0."""
         values = self.covariates[self.column]
-        return (
-            np.zeros(len(values), int)
-            if self.levels is None
-            else (1 * (values == self.levels[0]) - (values == self.levels[1])).to_numpy()
-        )
+        if self.levels is None:
+            return np.zeros(len(values), int)
+        return np.select([values == self.levels[0], values == self.levels[1]], [1, -1])
 
 
 def _typed(name: str, values: pd.Series) -> pd.Series:
@@ -116,59 +115,61 @@ def _confounded(covariates: pd.DataFrame, column: str) -> str:
     return " and ".join(map(str, needed))
 
 
+def _is_wrapped(function: str, column: str, formula: str) -> bool:
+    return bool(re.search(rf"\b{function}\(\s*`?{re.escape(column)}\b", formula))
+
+
+def _parse(samples: pd.DataFrame, formula: str) -> tuple[pd.DataFrame, ModelMatrix]:
+    """The columns that the formula names, in the order written; and its matrix."""
+    try:
+        parsed = Formula(formula if "~" in formula else f"~ {formula}")
+        if not (written := sorted(map(str, parsed.required_variables), key=formula.rfind)):
+            raise InputError("--design names no column of the sample sheet")
+        covariates = pd.DataFrame(index=samples.index)
+        for name in written:
+            values = samples[_find(name, list(samples.columns), "column of the sample sheet")]
+            covariates[name] = values.astype("category") if _is_wrapped("C", name, formula) else _typed(name, values)
+        return covariates, parsed.get_model_matrix(covariates, output="numpy", context=_FUNCTIONS)
+    except (FormulaicError, SyntaxError, AttributeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"--design {formula!r} is not a formula like '~ batch + condition': {cause}") from error
+
+
+def _rotate(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    """The same model, with `wanted` . coefficients as its last coefficient; None if that cannot be estimated."""
+    size = np.abs(matrix).max(axis=0) + 1e-300
+    matrix, wanted = matrix / size, wanted / size
+    # The effect is a weighted sum of the samples. All else that the design can express is nuisance.
+    weights = np.linalg.pinv(matrix.T, 1e-9) @ wanted
+    if not wanted.any() or not np.allclose(weights @ matrix, wanted, atol=1e-7 * np.abs(wanted).max()):
+        return None
+    effect = weights / (weights @ weights)
+    basis, strengths, _ = np.linalg.svd(matrix - np.outer(effect, weights @ matrix), full_matrices=False)
+    return np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect]
+
+
 def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = ()) -> Design:
     """`contrast` is a column and two of its levels, or a column alone. By default it is the formula's last."""
     if len(contrast) not in (0, 1, 3):
         raise InputError("--contrast takes a column and two of its levels, or a column alone")
-    try:
-        parsed = Formula(formula if "~" in formula else f"~ {formula}")
-        written = sorted(parsed.required_variables, key=formula.rfind)
-        if not written:
-            raise InputError("--design names no column of the sample sheet")
-        columns = {
-            str(name): samples[_find(name, list(samples.columns), "column of the sample sheet")] for name in written
-        }
-        forced = [name for name in columns if re.search(rf"\bC\(\s*`?{re.escape(name)}\b", formula)]
-        covariates = pd.DataFrame(
-            {
-                name: values.astype("category") if name in forced else _typed(name, values)
-                for name, values in columns.items()
-            }
-        )
-        full = parsed.get_model_matrix(
-            covariates, output="numpy", context={"number": lambda values: values.astype(float)}
-        )
-    except (FormulaicError, SyntaxError, AttributeError) as error:
-        raise InputError(
-            f"--design {formula!r} is not a formula like '~ batch + condition': {str(error).splitlines()[0]}"
-        ) from error
-    column = _find(contrast[0], list(covariates), "column in --design") if contrast else written[-1]
-    as_number = re.search(rf"\bnumber\(\s*`?{re.escape(column)}\b", formula)
-    if as_number:
+    covariates, full = _parse(samples, formula)
+    column = _find(contrast[0], list(covariates), "column in --design") if contrast else covariates.columns[-1]
+    if _is_wrapped("number", column, formula):
         covariates[column] = covariates[column].astype(float)
     levels = _levels(covariates[column], contrast[1:])
-    matrix = np.asarray(full, float)
 
     def average_row(values: object) -> np.ndarray:
         changed = covariates.assign(**{column: pd.Series(values, covariates.index, covariates[column].dtype)})
-        context = {"number": lambda values: values.astype(float)}
-        return np.asarray(full.model_spec.get_model_matrix(changed, context=context), float).mean(axis=0)
+        return np.asarray(full.model_spec.get_model_matrix(changed, context=_FUNCTIONS), float).mean(axis=0)
 
-    wanted = np.subtract(*map(average_row, levels or (covariates[column] + 0.5, covariates[column] - 0.5)))
+    high, low = levels or (covariates[column] + 0.5, covariates[column] - 0.5)
+    matrix, wanted = np.asarray(full, float), average_row(high) - average_row(low)
     if not np.isfinite(matrix).all() or not np.isfinite(wanted).all():
         raise InputError(f"--design {formula!r} gives values that are not finite")
-    # The effect is a weighted sum of the samples. All else that the design can express is nuisance.
-    size = np.abs(matrix).max(axis=0) + 1e-300
-    weights = np.linalg.pinv((matrix / size).T, 1e-9) @ (wanted / size)
-    if not wanted.any() or not np.allclose(
-        weights @ matrix / size, wanted / size, atol=1e-7 * np.abs(wanted / size).max()
-    ):
-        raise InputError(
-            f"{column} is confounded with {_confounded(covariates, column)}: no test can separate their effects"
-        )
-    effect = weights / (weights @ weights)
-    basis, strengths, _ = np.linalg.svd((matrix - np.outer(effect, weights @ matrix)) / size, full_matrices=False)
-    design = Design(np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect], covariates, column, levels)
+    if (rotated := _rotate(matrix, wanted)) is None:
+        others = _confounded(covariates, column)
+        raise InputError(f"{column} is confounded with {others}: no test can separate their effects")
+    design = Design(rotated, covariates, column, levels)
     if design.degrees < 1:
         raise InputError(
             f"the study has no replicates under {formula}: a test needs at least two samples that are alike"

@@ -11,6 +11,7 @@ from inference.engines.quadrature import evenly
 from models.regression import regress
 
 NOISINESS_ROWS, IMAGINED_ROWS = 3000, 20
+SHALLOW = 0.3  # the share of rows that are left out for having the fewest fragments
 OUTLIER = 3.0  # times the usual library's variance
 
 
@@ -19,13 +20,13 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
 
     It only points out outliers. As weights, it would trust libraries that agree by chance, and so make false calls.
     """
-    chosen = np.flatnonzero(rows.level >= 0.3 * (len(rows.level) > NOISINESS_ROWS))
+    chosen = np.flatnonzero(rows.level >= (SHALLOW if len(rows.level) > NOISINESS_ROWS else 0))
     chosen = chosen[evenly(len(chosen), min(NOISINESS_ROWS, max(4 * CELLS // design.shape[1] ** 2, 300)))]
     values = rows.values[chosen]
     total = (rows.variance + rows.error)[chosen]
     factor = np.ones(len(design))
     degrees = len(design) - design.shape[1]
-    for _ in range(6 * (degrees > 1)):
+    for _ in range(6 if degrees > 1 else 0):
         weights = 1 / (total * factor)
         fitted = regress(values, weights, design)
         free = 1 - weights * ((design @ fitted.covariance) * design).sum(axis=2)
@@ -42,7 +43,7 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
 def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group: pd.Series) -> pd.DataFrame:
     rows = tables.coarsest_rows
     noise = noisiness(rows, design)
-    places = principal_components(rows.values[rows.level >= min(0.3, rows.level.max())])
+    places = principal_components(rows.values[rows.level >= min(SHALLOW, rows.level.max())])
     columns = {
         "group": group.astype("str"),
         "fragments": counts.counts.sum(axis=0),

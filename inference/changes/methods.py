@@ -66,9 +66,8 @@ def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | N
         raise InputError(
             "--model mmdiff compares two groups and no others: --exclude the rest, or use the default model"
         )
-    others = pd.get_dummies(design.covariates.drop(columns=design.column).assign(one=1), drop_first=True).to_numpy(
-        float
-    )[:, ::-1]
+    covariates = design.covariates.drop(columns=design.column).assign(one=1)  # so that there is always a column
+    others = pd.get_dummies(covariates, drop_first=True).to_numpy(float)
     others = others[:, others.std(axis=0) > 0]
     matrix = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2]
     found = {}

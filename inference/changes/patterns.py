@@ -69,14 +69,13 @@ def _gaga(row: gaga.Groups, prior: gaga.Prior, members: Array) -> ByPattern:
         low = centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration)
         high = centre * (1 + 8 / concentration**0.5)
         nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
-        joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior) + gaga.shape_prior(
-            prior
-        ).log_prob(nodes)
-        chance = jax.nn.softmax(joint + log_weights)
+        joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior)
+        joint = joint + gaga.shape_prior(prior).log_prob(nodes) + log_weights
+        chance = jax.nn.softmax(joint)
         shape, rate = jax.vmap(gaga.means_posterior, (None, None, 0, None))(row, member, nodes, prior)
         means = rate * jnp.exp(-digamma(shape))
         return ByPattern(
-            jax.nn.logsumexp(joint + log_weights),
+            jax.nn.logsumexp(joint),
             chance @ means @ member,
             chance @ (means**2 * polygamma(1, shape)) @ member,
         )

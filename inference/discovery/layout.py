@@ -128,7 +128,8 @@ def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarra
     crowding = np.maximum(np.bincount(locus + 1, parts)[locus + 1] / MOST_BINS, 1)
     parts = np.ceil(parts / np.where(exonic, crowding**0.5, crowding**2)).astype(int)
     edge = np.r_[
-        np.repeat(edge[:-1], parts) + spans(0 * parts, parts) * np.repeat(size, parts) // np.repeat(parts, parts),
+        np.repeat(edge[:-1], parts)
+        + spans(np.zeros_like(parts), parts) * np.repeat(size, parts) // np.repeat(parts, parts),
         edge[-1],
     ]
     return Layout(lane, edge, np.searchsorted(edge, start), np.searchsorted(edge, end), junctions, known)

@@ -104,11 +104,9 @@ def fit(problem: Problem, paths: list[np.ndarray], mean: np.ndarray, rounds: int
         mean = columns @ abundance
     active = np.flatnonzero(abundance > 0)
     gram = gram[active[:, None], active]
-    inverse = (
-        dtrtri(np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal())), lower=1)[0].T.copy()
-        if len(active)
-        else np.zeros((0, 0))
-    )
+    inverse = np.zeros((0, 0))
+    if len(active):
+        inverse = dtrtri(np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal())), lower=1)[0].T.copy()
     return Fitted(
         abundance,
         mean,

@@ -36,7 +36,7 @@ def maximise(
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = by_row(parameters)
-        pull = 0 * start if prior_precision is None else prior_precision @ (parameters - start)
+        pull = np.zeros_like(start) if prior_precision is None else prior_precision @ (parameters - start)
         value = pull @ (parameters - start) / 2 - values.sum(dtype=float)
         return value / len(values), (pull - gradients.sum(axis=0, dtype=float)) / len(values)
 

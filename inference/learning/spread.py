@@ -55,9 +55,8 @@ def _chance_apart(scores: Scores, variance: np.ndarray, apart: np.ndarray) -> np
     others = (information * kept).sum(axis=1, keepdims=True) - information * kept + COMMON_PRECISION
     excess = score - information * ((score * kept).sum(axis=1, keepdims=True) - score * kept) / others
     own = np.stack([variance, variance + APART**2]) + 1 / others
-    near, far = (excess**2 * own / (1 + information * own) - np.log1p(information * own)).sum(
-        axis=-1, keepdims=True
-    ) / 2
+    twice_log_evidence = excess**2 * own / (1 + information * own) - np.log1p(information * own)
+    near, far = twice_log_evidence.sum(axis=-1, keepdims=True) / 2
     return expit(far - near + logit(CHANCE_APART))
 
 
@@ -65,7 +64,7 @@ def precisions(residuals: Residuals, spliced: np.ndarray, weights: np.ndarray) -
     """The precision (locus, library, gene) of log shares about their mean, under the prior `weights`."""
     scores = main_directions(residuals, spliced)
     apart = np.zeros((*scores.score.shape[:2], 1))
-    for _ in range(3 * (apart.shape[1] >= LEAST_CROWD)):
+    for _ in range(3 if apart.shape[1] >= LEAST_CROWD else 0):
         variance = posterior_mean(spread_evidence(scores, apart), weights, SPREADS**2)
         apart = _chance_apart(scores, variance[:, None, None], apart)
         apart *= apart > 0.5

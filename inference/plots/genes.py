@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from data.contigs import CONTIG_STRIDE
 from data.errors import InputError
 from data.store import find_genes, stored_samples
 from inference.plots.canvas import GREY, Figure, canvas, colour, draw_isoforms, plain, squeezed_axis
@@ -33,7 +34,7 @@ def _gene(fit: xr.DataTree, name: str) -> Gene:
         np.c_[stored.exon_start[first[row] : first[row + 1]], stored.exon_end[first[row] : first[row + 1]]]
         for row in rows
     ]
-    here = np.flatnonzero([own[0, 0] >> 32 == exons[0][0, 0] >> 32 for own in exons])
+    here = np.flatnonzero([own[0, 0] // CONTIG_STRIDE == exons[0][0, 0] // CONTIG_STRIDE for own in exons])
     order = here[np.argsort(-fit["pooled"].tpm.isel(transcript=transcripts[here]).values.sum(axis=0), kind="stable")]
     ids = fit["transcripts"].transcript.values[transcripts]
     return Gene(

@@ -51,7 +51,7 @@ def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
         low, high = start.searchsorted([starts[exon], ends[exon]])
         own = spans(low, high - low)
         own = own[strand[own] * strands[row] >= 0][:: -1 if strands[row] >= 0 else 1]
-        parts.append(np.c_[0 * own + row, order[own], (end - start)[own].cumsum(), (end - start)[own]])
+        parts.append(np.c_[np.full(len(own), row), order[own], (end - start)[own].cumsum(), (end - start)[own]])
     pieces = pd.DataFrame(np.concatenate([np.zeros((0, 4), int), *parts]), columns=["row", "exon", "far", "bases"])
     return pieces.assign(
         count=exons.counts[:MOST_SUMMED].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon]

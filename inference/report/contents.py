@@ -41,7 +41,7 @@ def of_comparison(result: Result, fit: Any) -> Contents:
         usage = result.tables.get("usage")
         if usage is not None and result.facts["levels"] and len(called := usage[usage.qvalue < LEVEL]):
             yield "The best changes of isoform usage.", plots.switches(result, min(len(called), 12))
-            for gene in called.gene_id.unique()[: GENES * (fit is not None)]:
+            for gene in called.gene_id.unique()[: 0 if fit is None else GENES]:
                 yield "A gene whose isoform usage changes.", plots.gene(fit, gene, result.sample_checks.group)
 
     captions = {"transcripts": "Transcripts", "genes": "Genes", "usage": "Isoform usage", "sample_checks": "Samples"}

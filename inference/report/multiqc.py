@@ -12,9 +12,7 @@ from inference.abundance.quality import FATES
 
 def write_multiqc(folder: Path, libraries: pd.DataFrame) -> None:
     fates = libraries[libraries.columns.intersection(FATES)]
-    figures = libraries[libraries.columns.intersection(["fragment_mean", "sense_share", "three_prime_bias"])].astype(
-        float
-    )
+    figures = libraries.filter(["fragment_mean", "sense_share", "three_prime_bias"]).astype(float)
     sections: dict[str, dict[str, Any]] = {
         "fates": {"plot_type": "bargraph", "section_name": "isopyro: where fragments went", "data": fates},
         "libraries": {
@@ -26,8 +24,7 @@ def write_multiqc(folder: Path, libraries: pd.DataFrame) -> None:
     for name, section in sections.items():
         key = f"isopyro_{name}"
         content = section | {"id": key, "data": section["data"].to_dict("index")}
-        content |= (
-            {"pconfig": {"id": f"{key}_plot", "title": section["section_name"]}} if "section_name" in section else {}
-        )
+        if "section_name" in section:
+            content["pconfig"] = {"id": f"{key}_plot", "title": section["section_name"]}
         (folder / f"{key}_mqc.json").write_text(json.dumps(content))
     (folder / "isopyro_mqc_versions.yml").write_text(f'isopyro: "{__version__}"\n')

@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 from inference.abundance import programs
 from inference.engines import hmc, nuts
@@ -92,6 +93,6 @@ def test_many_pooled_libraries_converge_and_their_fast_draws_agree_with_nuts(pre
     start = mode.parameters[SITE]
     exact = programs.sample(start, locus, seed, draws=100)[0].reshape(-1, 60, 4)
     fast = np.moveaxis(programs.draw(start, locus, seed, wanted=400, draws=400)[0][0], -1, 0) + start
-    exact, fast = (draws[..., 1:3] - draws[..., :1] for draws in (exact, fast))
+    exact, fast = (softmax(draws[..., :3], axis=-1) for draws in (exact, fast))
     assert np.abs((fast.mean(axis=0) - exact.mean(axis=0)) / exact.std(axis=0)).mean() < 0.25
     assert 0.85 < (fast.std(axis=0) / exact.std(axis=0)).mean() < 1.15
