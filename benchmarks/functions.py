@@ -47,7 +47,7 @@ def results(out: Path) -> None:
         (planned, [plan_plots.curves, plan_plots.checks]),
     ]:
         calls |= {f"plots.{own.__name__}": lambda own=own, result=result: own(result) for own in functions}
-    for model in ("default", "treat", "lnnmv", "gaga", "mmdiff"):
+    for model in ("default", "treat", "lnnmv"):
         calls[f"compare, {model}"] = lambda model=model: compare.compare(fitted, model=model)
     show({name: _twice(call) for name, call in calls.items()})
 
