@@ -72,7 +72,7 @@ def paralogues(out: Path) -> None:
 
 def long(gtf: Path, out: Path) -> None:
     """GTF OUT: truncated long reads with wobbly junctions, from unequal isoforms of 300 genes."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(0)
     annotation = read_annotation(gtf)
     rows = annotation.transcripts[annotation.transcripts.gene_id.isin(annotation.transcripts.gene_id.unique()[:300])]
     share = pd.Series(rng.gamma(0.5, size=len(rows)), rows.index)
