@@ -1,13 +1,9 @@
 import os
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from inference.running.command import configure_process
 
-# numba checks no bounds unless asked to, and what it compiles that way must not reach the usual cache.
-os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ["NUMBA_CACHE_DIR"] = str(Path(os.environ.get("ISOPYRO_CACHE") or user_cache_path("isopyro"), "checked"))
+os.environ["NUMBA_BOUNDSCHECK"] = "1"  # numba checks no bounds unless asked to
 configure_process()
 
 import pandas as pd  # noqa: E402

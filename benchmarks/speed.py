@@ -38,7 +38,7 @@ def _ours(name: str, module: str, out: Path, runs: int = 1, **options: object) -
 
 def _empty_caches(out: Path) -> None:
     shutil.rmtree(out / "cache", ignore_errors=True)
-    os.environ.update(ISOPYRO_CACHE=str(out / "cache"), NUMBA_CACHE_DIR=str(out / "cache"))
+    os.environ.update(ISOPYRO_CACHE=str(out / "cache"))
 
 
 def _inputs(sim: Path, out: Path, samples: int = 2, runs: int = 1) -> dict[str, Path]:
@@ -65,7 +65,7 @@ def read(sheet: Path, out: Path) -> None:
     """SHEET OUT: only turn the BAMs into evidence."""
     shutil.rmtree(out / "evidence", ignore_errors=True)
     with open_workers() as workers:
-        list(start_reading(read_sheet(sheet), out / "evidence", None, workers))
+        list(start_reading(read_sheet(sheet), out / "evidence", workers))
 
 
 def fit(sim: Path, out: Path) -> None:

@@ -2,149 +2,127 @@
 
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from data import gff
-from data.contigs import CONTIG_STRIDE, MAX_COORDINATE
-from data.errors import InputError
+from data.contigs import CONTIG_STRIDE
+from data.copies import number_copies
+from data.features import CDS, CODON, EXON, INTRON, read_features
+from data.parentage import resolve
 from data.ragged import merged, offsets, overlap_groups
 
-EXON_FEATURES = pa.array([b"exon", b"exonic_part"])
-# These stand in for the exons of a transcript that has none, as in bacteria.
-CODING_FEATURES = pa.array([b"CDS", b"five_prime_UTR", b"three_prime_UTR", b"UTR", b"start_codon", b"stop_codon"])
+FRAMESHIFT = 3  # bases. A gap between two CDS rows that is no longer is a slip of the ribosome, and not an intron
+# What is known of a transcript beside its ids and exons, and the value that stands for nothing.
+DETAILS = {"gene_biotype": "", "transcript_biotype": "", "coding_start": -1, "coding_end": -1, "coding_phase": 0}
 
 
 class Annotation(NamedTuple):
     """Transcripts in the file's order. An id that occurs in two places has a row for each."""
 
     contigs: list[str]
-    # transcript_id, gene_id, gene_name, strand (1, -1, or 0 if unknown), start, end, length, and
-    # `family`, which numbers the sets of transcripts that are isoforms of one another.
+    # transcript_id, gene_id, gene_name, transcript_name, strand (1, -1, or 0 if unknown), start, end, length;
+    # `family`, which numbers the sets of transcripts that are isoforms of one another; and the `DETAILS`.
+    # The coding stretch includes its stop codon, and its phase is the number of bases before its first whole codon.
     transcripts: pd.DataFrame
     first_exon: np.ndarray  # (transcript + 1,)
     exon_start: np.ndarray  # (exon,) half-open, on the common axis of `data.contigs`
     exon_end: np.ndarray
 
-
-def read_annotation(path: Path) -> Annotation:
-    """Read exon rows in any order. Exons of a transcript that repeat, overlap or touch become one."""
-    try:
-        blocks = [_exons_and_parents(rows, path) for rows in gff.read_rows(path)]
-    except pa.ArrowInvalid as error:
-        raise InputError(f"annotation {path} has a bad coordinate or id: {error}") from error
-    if not any(len(exons) for exons, _ in blocks):
-        raise InputError(f"annotation {path} has no exon or CDS rows")
-    exons, parents = (pa.concat_tables(tables).to_pandas() for tables in zip(*blocks, strict=True))
-    if not exons.is_exon.all():
-        exons = exons[exons.is_exon | ~exons.parent.isin(exons.parent[exons.is_exon].unique())]
-    bad = exons[(exons.start < 1) | (exons.end < exons.start) | (exons.end > MAX_COORDINATE)]
-    if len(bad):
-        row = bad.iloc[0]
-        raise InputError(f"annotation {path}: an exon of {row.parent} runs from {row.start} to {row.end}")
-    return _assemble(exons, parents)
+    def introns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and ends of every transcript's introns, on the common axis."""
+        inner = np.ones(len(self.exon_start), bool)
+        inner[self.first_exon[:-1]] = False
+        return np.roll(self.exon_end, 1)[inner], self.exon_start[inner]
 
 
-def _exons_and_parents(rows: pa.Table, path: Path) -> tuple[pa.Table, pa.Table]:
-    """A row per exon and transcript that holds it, and the GFF3 rows that those may point to."""
-    is_exon, is_coding = (pc.is_in(rows["feature"], features) for features in (EXON_FEATURES, CODING_FEATURES))
-    others = rows["attributes"].filter(pc.invert(pc.or_(is_exon, is_coding)))
-    others = others.filter(pc.match_substring(others, "ID="))
-    keys = ["ID", "Parent", "transcript_id", "gene_id", "gene_name", "Name"]
-    parents = pa.table({key: gff.attribute(others, key) for key in keys})
-
-    rows = rows.filter(pc.or_(is_exon, is_coding)).combine_chunks()
-    parent, row = _parents_of_exons(rows["attributes"], path)
-    rows = rows.take(row) if len(row) > len(rows) else rows
-    # A transcript's gene is read from its first row alone, which spares most of the text.
-    _, first, inverse = np.unique(
-        pc.dictionary_encode(parent).indices.to_numpy(), return_index=True, return_inverse=True
-    )
-    strand = pc.index_in(rows["strand"], pa.array([b"-", b".", b"+"])).fill_null(1)
-    exons = {
-        "parent": parent,
-        "is_exon": pc.is_in(rows["feature"], EXON_FEATURES),
-        "contig": rows["contig"].cast(pa.string()),
-        "strand": pc.subtract(strand, 1),
-        "start": rows["start"].cast(pa.string()).cast(pa.int64()),
-        "end": rows["end"].cast(pa.string()).cast(pa.int64()),
-    }
-    for key in ("gene_id", "gene_name"):
-        exons[key] = gff.attribute(rows["attributes"].take(first), key).take(inverse)
-    return pa.table(exons), parents
+def with_details(transcripts: pd.DataFrame) -> pd.DataFrame:
+    """With nothing known of whichever `DETAILS` and transcript names are missing."""
+    missing = DETAILS | {"transcript_name": transcripts.transcript_id}
+    return transcripts.assign(**{name: value for name, value in missing.items() if name not in transcripts})
 
 
-def _parents_of_exons(column: pa.ChunkedArray, path: Path) -> tuple[pa.Array, pa.Array]:
-    """Each transcript that an exon row names, and that row's number."""
-    attributes = column.combine_chunks()
-    lists = pa.nulls(len(attributes), pa.list_(pa.string()))
-    for key, separator in [
-        ("Parent", ","),
-        ("transcript_id", "\t"),
-        ("transcripts", "+"),
-        ("ID", "\t"),
-        ("gene_id", "\t"),
-    ]:
-        if lists.null_count and pc.any(pc.match_substring_regex(attributes, key)).as_py():
-            lists = pc.coalesce(lists, pc.split_pattern(gff.attribute(attributes, key), separator))
-    if lists.null_count:
-        text = attributes.filter(lists.is_null())[0].as_py()[:80].decode(errors="replace")
-        raise InputError(f"annotation {path} has an exon with no transcript_id or Parent: {text!r}")
-    return lists.flatten(), lists.value_parent_indices()
+def _apart(table: pd.DataFrame, stretch: np.ndarray) -> pd.DataFrame:
+    """With each row moved to its own `stretch` of an axis, so that one sort serves all transcripts."""
+    origin = stretch.astype(np.int64) * CONTIG_STRIDE
+    return table.assign(**{edge: origin + table[edge].to_numpy() % CONTIG_STRIDE for edge in ("start", "end")})
 
 
-def _names(transcripts: pd.DataFrame, parents: pd.DataFrame) -> pd.DataFrame:
-    """Ids from the exon rows (GTF), or from the rows that they point to (GFF3)."""
-    names = transcripts[["parent", "gene_id", "gene_name"]].rename(columns={"parent": "transcript_id"})
-    if len(parents):
-        parents = parents.dropna(subset="ID").drop_duplicates("ID").set_index("ID")
-        own = parents.reindex(names.transcript_id).set_axis(names.index)
-        gene = parents.reindex(own.Parent).set_axis(names.index)
-        names = pd.DataFrame(
-            {
-                "transcript_id": own.transcript_id.fillna(names.transcript_id),
-                "gene_id": gene.gene_id.fillna(own.gene_id).fillna(own.Parent).fillna(names.gene_id),
-                "gene_name": gene.gene_name.fillna(gene.Name.where(own.Parent.notna(), own.Name)).fillna(
-                    names.gene_name
-                ),
-            }
-        ).map(unquote, na_action="ignore")
-    gene_id = names.gene_id.astype("str").fillna(names.transcript_id)
-    return names.assign(gene_id=gene_id, gene_name=names.gene_name.astype("str").fillna(gene_id)).astype("str")
+def _with_copies(parts: pd.DataFrame, records: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The parts, each with its `copy` and in that one's stretch; and likewise each copy's own record, if it has one."""
+
+    def place(table: pd.DataFrame) -> np.ndarray:
+        return (table.transcript.to_numpy() * CONTIG_STRIDE + table.contig.to_numpy()) * 3 + table.strand.to_numpy()
+
+    lane, places = pd.factorize(place(parts))
+    records = records.assign(lane=pd.Index(places).get_indexer(place(records))).query("lane >= 0")
+    parts, records = _apart(parts.assign(lane=lane), lane), _apart(records, records.lane.to_numpy())
+    parts = parts.assign(copy=number_copies(parts, records))
+    whole = parts["copy"].groupby(parts.lane).agg(["min", "max"]).query("min == max")["min"]
+    records = records[records.lane.isin(whole.index)].drop_duplicates("lane")
+    records = records.assign(copy=whole[records.lane].to_numpy())
+    return _apart(parts, parts["copy"].to_numpy()), _apart(records, records["copy"].to_numpy())
 
 
-def _families(transcripts: pd.DataFrame) -> np.ndarray:
+def _implied_exons(parts: pd.DataFrame, records: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Of transcripts with no exon rows: their spans, less their introns and the gaps between their other parts."""
+    introns, pieces = parts[parts.kind == INTRON], parts[parts.kind != INTRON]
+    start, end = merged(pieces.start.to_numpy(), pieces.end.to_numpy())
+    inner = (start[1:] // CONTIG_STRIDE == start[:-1] // CONTIG_STRIDE) & (start[1:] - end[:-1] > FRAMESHIFT)
+    gap_start, gap_end = merged(np.r_[end[:-1][inner], introns.start], np.r_[start[1:][inner], introns.end])
+    spans = pd.concat([parts, records[records["copy"].isin(parts["copy"])]], join="inner").groupby("copy")
+    start, end = np.sort(np.r_[spans.start.min(), gap_end]), np.sort(np.r_[gap_start, spans.end.max()])
+    return start[start < end], end[start < end]
+
+
+def _exons(parts: pd.DataFrame, records: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """In each copy's stretch. Exons that repeat, overlap or touch become one."""
+    exons = parts[parts.kind == EXON]
+    start, end = _implied_exons(parts[~parts["copy"].isin(exons["copy"])], records)
+    return merged(np.r_[exons.start, start], np.r_[exons.end, end])
+
+
+def _coding(parts: pd.DataFrame) -> pd.DataFrame:
+    """By copy, of those with a CDS. GTF leaves the stop codon out of the CDS, and GFF3 does not."""
+    cds = parts[parts.kind == CDS]
+    spans = parts[parts.kind.isin([CDS, CODON])].groupby("copy").agg({"start": "min", "end": "max"})
+    upstream = (cds.start * np.where(cds.strand < 0, -1, 1)).groupby(cds["copy"]).idxmin()
+    return spans.loc[upstream.index].assign(phase=cds.phase[upstream].to_numpy())
+
+
+def _families(transcripts: pd.DataFrame, has_gene: np.ndarray) -> np.ndarray:
     """Genes as written; but transcripts with no gene of their own are grouped by overlap."""
     lane = transcripts.strand.to_numpy(np.int64) << 60
     overlap = overlap_groups(transcripts.start.to_numpy() + lane, transcripts.end.to_numpy() + lane)
-    named = (transcripts.gene_id != transcripts.transcript_id).to_numpy()
-    gene = np.where(named, pd.factorize(transcripts.gene_id)[0] + 1, 0)
+    gene = np.where(has_gene, pd.factorize(transcripts.gene_id)[0] + 1, 0)
     return pd.factorize(gene * len(transcripts) + overlap)[0]
 
 
-def _assemble(exons: pd.DataFrame, parents: pd.DataFrame) -> Annotation:
-    contig, contigs = pd.factorize(exons.contig)
-    copy = (pd.factorize(exons.parent)[0] * len(contigs) + contig) * 3 + exons.strand.to_numpy() + 1
-    _, first_row, owner = np.unique(pd.factorize(copy)[0], return_index=True, return_inverse=True)
-    transcripts = exons.iloc[first_row].reset_index(drop=True)
+def read_annotation(path: Path) -> Annotation:
+    """Read a file's rows, in any order."""
+    parts, records, names = resolve(read_features(path))
+    contig, contigs = pd.factorize(parts.contig)
+    parts = parts.drop(columns=["key", "gene_id"]).assign(contig=contig)
+    records = records[["transcript", "strand", "start", "end"]].assign(contig=contigs.get_indexer(records.contig))
+    parts, records = _with_copies(parts, records)
 
-    # On an axis with a stretch for each transcript, exons that overlap or touch are one exon.
-    start, end = merged(
-        owner * CONTIG_STRIDE + exons.start.to_numpy() - 1, owner * CONTIG_STRIDE + exons.end.to_numpy()
-    )
-    owner = start // CONTIG_STRIDE
-    first_exon = offsets(np.bincount(owner))
-    shift = (contig[first_row][owner] - owner) * CONTIG_STRIDE
-    start, end = start + shift, end + shift
+    start, end = _exons(parts, records)
+    copy, sizes = np.unique(start // CONTIG_STRIDE, return_counts=True)
+    copies = parts.drop_duplicates("copy").set_index("copy").loc[copy]
+    first_exon, shift = offsets(sizes), (copies.contig - copies.index) * CONTIG_STRIDE
+    start, end = (edge + np.repeat(shift.to_numpy(), sizes) for edge in (start, end))
+    coding = _coding(parts)
+    coding = coding[["start", "end"]].add(shift.loc[coding.index], axis=0).assign(phase=coding.phase)
 
-    table = _names(transcripts, parents).assign(
-        strand=transcripts.strand.astype(np.int8),
+    table = names.iloc[copies.transcript].reset_index(drop=True)
+    table = table.assign(
+        strand=copies.strand.to_numpy(np.int8),
         start=start[first_exon[:-1]],
         end=end[first_exon[1:] - 1],
         length=np.add.reduceat(end - start, first_exon[:-1]),
     )
-    return Annotation(list(contigs), table.assign(family=_families(table)), first_exon, start, end)
+    for name, values in coding.add_prefix("coding_").items():
+        table[name] = values.reindex(copy, fill_value=DETAILS[str(name)]).to_numpy(np.int64)
+    # Bacterial genes overlap their neighbours, but a CDS alone is no isoform of another.
+    has_gene = table.pop("has_gene").to_numpy() | ~np.isin(copy, parts["copy"][parts.kind == EXON])
+    return Annotation(list(contigs), table.assign(family=_families(table, has_gene)), first_exon, start, end)

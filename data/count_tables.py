@@ -1,33 +1,33 @@
-"""Counts by transcript or gene: from a fit, one table, or each sample's Salmon, kallisto or RSEM output."""
+"""Counts by transcript or gene: from a fit, from tables of all samples, or from each run's own file."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from data.errors import InputError, first_few
-from data.matrix import Matrix, read_matrix
-from data.naming import match_samples
-from data.quantifiers import is_quantification, quantification_files, read_quantification
+from data.feature_counts import mates_counted
+from data.groups import summing
+from data.ids import describe_rows, number_genes, with_genes
+from data.matching import match_runs, sample_spotter
+from data.matrix import Matrix
+from data.quantifiers import Quantification, is_one_run, quantification_file, quantification_files, read_quantification
+from data.sample_tables import add_up, read_samples_table, side_by_side, sum_runs
+from data.scales import require_counts
 from data.sheet import QUANTIFICATIONS, files
-from data.tables import column_key
 
 if TYPE_CHECKING:
     import xarray as xr
-
-_TRANSCRIPT_COLUMN = r"transcript|isoform|^tx|^target_id$"
-_TRANSCRIPT_ID = r"^(?:ENS[A-Z]*T\d|[NX][MR]_\d|FBtr\d)"
-_GENE_COLUMNS, _NAME_COLUMNS = ("gene_id", "geneid", "gene"), ("gene_name", "symbol", "gene_symbol", "name")
 
 
 class CountTable(NamedTuple):
     """Arrays are (row, library)."""
 
-    # Indexed by transcript_id or gene_id. It may have gene_id, gene_name, and `support`: the squared ratio of
-    # an isoform's abundance to its sd, over all libraries.
+    # Indexed by transcript_id or gene_id. It may have gene_id, which is missing for a transcript of no known gene;
+    # gene_name; and `support`, the squared ratio of an isoform's abundance to its sd, over all libraries.
     rows: pd.DataFrame
     counts: np.ndarray
     length: np.ndarray | None = None  # effective, in bases
@@ -57,109 +57,111 @@ def from_fit(fit: "xr.DataTree", samples: Sequence[str]) -> CountTable:
     return CountTable(rows, *(unpooled[name].values[columns].T for name in CountTable._fields[1:]))
 
 
-def _describe_rows(header: list[str], text: "dict[int, pd.Index]", source: str) -> pd.DataFrame:
-    """From the columns that are not samples. The first has the ids."""
-    keys = {column_key(header[column]): values for column, values in text.items() if column}
-    named = re.search(_TRANSCRIPT_COLUMN, column_key(header[0]))
-    if not named and (own := [key for key in keys if re.fullmatch(r"(transcript|isoform|tx)_?(id|name)?", key)]):
-        return _describe_rows(["transcript_id", "gene_id"], {0: keys[own[0]], 1: text[0]}, source)
-    if text[0].has_duplicates:
-        raise InputError(f"{source} lists {first_few(text[0][text[0].duplicated()])} more than once")
-    if text[0].str.fullmatch(r"(?i)\d{1,2}-(mar|sep|dec|oct)(-\d+)?").any():
-        raise InputError(
-            f"{source} has ids that a spreadsheet turned into dates, such as 1-Mar: export it again as text"
-        )
-    gene, name = (next((keys[key] for key in names if key in keys), None) for names in (_GENE_COLUMNS, _NAME_COLUMNS))
-    by_gene = "gene" in column_key(header[0])
-    are_transcripts = named or (not by_gene and (gene is not None or text[0].str.contains(_TRANSCRIPT_ID).mean() > 0.5))
-    columns = {"gene_id": gene if are_transcripts else None, "gene_name": name}
-    index = text[0].rename("transcript_id" if are_transcripts else "gene_id")
-    return pd.DataFrame({key: values.array for key, values in columns.items() if values is not None}, index)
+def _from_matrix(matrix: Matrix, runs: pd.DataFrame) -> CountTable:
+    counts, columns = sum_runs(matrix, runs)
+    return CountTable(describe_rows(matrix, columns), counts / mates_counted(matrix))
 
 
-def from_matrix(matrix: Matrix, runs: pd.DataFrame) -> CountTable:
-    if matrix.header[0] in set(runs["sample"]):  # the ids are not in the first column
-        order = sorted(range(len(matrix.header)), key=matrix.is_numeric)
-        matrix = Matrix(matrix.name, [matrix.header[at] for at in order], [matrix.cells[at] for at in order])
-    columns = [1 + column for column in match_samples(runs, matrix.header[1:], matrix.name)]
-    others = {
-        column: matrix.text(column)
-        for column in range(len(matrix.header))
-        if column not in columns and (column == 0 or not matrix.is_numeric(column))
-    }
-    return CountTable(_describe_rows(matrix.header, others, matrix.name), matrix.numbers(columns))
+def _from_frame(frame: pd.DataFrame, runs: pd.DataFrame) -> CountTable:
+    """The ids are the index, unless that only numbers the rows."""
+    name, is_sample = "the count table", sample_spotter(runs)
+    if not any(map(is_sample, map(str, frame.columns))) and any(map(is_sample, map(str, frame.index))):
+        frame = frame.T
+    if not (isinstance(frame.index, pd.RangeIndex) and pd.api.types.is_string_dtype(frame.iloc[:, 0])):
+        frame = frame.reset_index(allow_duplicates=True)
+    header = [str(label) for label in frame.columns]
+    by_sample = [[1 + at for at in own] for own in match_runs(runs, header[1:], name)]
+    columns = [at for own in by_sample for at in own]
+    values = frame.iloc[:, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError(f"{name} has a value that is missing, negative or not a number: it must hold raw counts")
+    require_counts(values, name, [header[at] for at in columns])
+    labels = (frame.iloc[: 0 if at in columns else None, at].astype("str").fillna("") for at in range(len(header)))
+    text = Matrix(name, header, [pa.chunked_array([own.tolist()], pa.string()) for own in labels], None)
+    return CountTable(describe_rows(text, columns), add_up(values, by_sample))
 
 
-def from_frame(frame: pd.DataFrame, runs: pd.DataFrame) -> CountTable:
-    frame = frame if isinstance(frame.index, pd.RangeIndex) and frame.dtypes.iloc[0] == "str" else frame.reset_index()
-    header = [str(name) for name in frame.columns]
-    columns = [1 + column for column in match_samples(runs, header[1:], "the count table")]
-    counts = frame.iloc[:, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if not (np.isfinite(counts) & (counts >= 0)).all():
-        raise InputError("the count table has a value that is missing, negative or not a number")
-    others = {
-        column: pd.Index(frame.iloc[:, column].astype("str")) for column in range(len(header)) if column not in columns
-    }
-    return CountTable(_describe_rows(header, others, "the count table"), counts)
+def _run_sums(run: Quantification, order: np.ndarray, gene: np.ndarray) -> np.ndarray:
+    """What adds up over a library's runs (quantity, row), NaN where the run does not tell.
+
+    They are its counts; the counts and molecules of the rows whose length is known; and from its draws, the variance of
+    each count and its covariance with the gene's molecules.
+    """
+    counts = run.counts[order]
+    length = np.full(len(counts), np.nan) if run.length is None else run.length[order]
+    weight = np.where(np.isnan(length), 0, counts + 1e-6)  # so that a row with no reads has a length too
+    moments = [np.full(len(counts), np.nan)] * 2
+    if run.draws is not None and len(run.draws) > 1:
+        draws = run.draws[:, order]
+        mean = draws.mean(axis=0)
+        per_molecule = 1 if run.bases is None else np.where(np.isnan(length), run.bases[order], length)
+        totals = (summing(gene, gene.max() + 1) @ (draws / per_molecule).T).T[:, gene]
+        # Draws need not centre on the estimate, so their overdispersion is carried over to it.
+        deviations = (draws - mean) * (counts + 1e-9) / (mean + 1e-9) / (len(draws) - 1)
+        moments = [(deviations * other).sum(axis=0) for other in (draws - mean, totals)]
+    return np.array([counts, weight, weight / np.nan_to_num(length, nan=1), *moments])
 
 
-def _with_genes(rows: pd.DataFrame, tx2gene: Path | None) -> pd.DataFrame:
-    """Ids match as written, or less their versions and whatever follows a bar."""
-    if tx2gene is None:
-        return rows
-    matrix = read_matrix(tx2gene, "tx2gene table", has_header=False)
-
-    def bare(ids: pd.Index) -> pd.Index:
-        return ids.str.replace(r"(\.\d+)?(\|.*)?$", "", regex=True)
-
-    columns = [matrix.text(column) for column in range(min(len(matrix.cells), 3))]
-    own = int(np.argmax([bare(column).isin(bare(rows.index)).sum() for column in columns]))
-    ids = columns.pop(own)
-    mapping = pd.DataFrame(dict(zip(["gene_id", "gene_name"], columns, strict=False)))
-    exact, loose = (mapping.groupby(key.array).first() for key in (ids, bare(ids)))
-    found = exact.reindex(rows.index).fillna(loose.reindex(bare(rows.index)).set_axis(rows.index))
-    if found.gene_id.isna().mean() > 0.5:
-        raise InputError(
-            f"{matrix.name} lacks most of the transcripts, such as {first_few(rows.index[found.gene_id.isna()])}"
-        )
-    return found.fillna(dict.fromkeys(found.columns, rows.index.to_series())).rename_axis("transcript_id")
+def _library(paths: list[Path], rows: pd.DataFrame, gene: np.ndarray, first: Path) -> np.ndarray:
+    """The arrays of a `CountTable` (field, row), from one library's runs."""
+    sums = np.zeros((5, len(rows)))
+    for path in paths:
+        run = read_quantification(path)
+        order = run.rows.index.get_indexer(rows.index)
+        if len(run.rows) != len(rows) or (order < 0).any():
+            raise InputError(f"{path} is truncated, or lists other ids than {first}")
+        sums += _run_sums(run, order, gene)
+    counts, weight, molecules, variance, covariance = sums
+    length = weight / np.where(weight > 0, molecules, np.nan)
+    return np.array([counts, length, variance / (counts + 1e-9) ** 2, covariance / (counts + 1e-9)], np.float32)
 
 
-def _from_quantifications(paths: list[Path], tx2gene: Path | None) -> CountTable:
-    first = read_quantification(paths[0])
-    rows = _with_genes(first.rows, tx2gene)
-    gene = pd.factorize(rows.gene_id)[0] if "gene_id" in rows else np.arange(len(rows))
-    columns: list[np.ndarray] = []
-    for own in (read_quantification(path) if index else first for index, path in enumerate(paths)):
-        order = own.rows.index.get_indexer(rows.index)
-        if len(own.rows) != len(rows) or (order < 0).any():
-            raise InputError(f"{paths[len(columns)]} is truncated, or has other transcripts than {paths[0]}")
-        counts = own.counts[order]
-        length = own.length[order].clip(1)
-        moments = [np.full(len(rows), np.nan)] * 2
-        if own.draws is not None and len(own.draws) > 1:
-            draws = own.draws[:, order]
-            mean = draws.mean(axis=0)
-            total = np.array([np.bincount(gene, draw / length)[gene] for draw in draws])
-            relative = (draws - mean) / (mean + 1e-9)
-            moments = [(relative * other).sum(axis=0) / (len(draws) - 1) for other in (relative, total)]
-            moments[0] *= mean / (counts + 1e-9)  # draws need not centre on the estimate: carry their overdispersion
-        columns.append(np.array([counts, length, *moments], np.float32))
-    counts, length, variance, covariance = np.stack(columns, axis=2)
-    return CountTable(rows, counts, length, *([] if np.isnan(variance).all() else [variance, covariance]))
+def _filled(length: np.ndarray, bases: np.ndarray | None) -> np.ndarray | None:
+    """A length that a library does not tell is the mean of the others', and so makes no difference between them."""
+    known = np.isfinite(length)
+    if bases is None and not known.any():
+        return None
+    usual = np.exp(np.log(length, where=known, out=np.zeros_like(length)).sum(axis=1) / known.sum(axis=1).clip(1))
+    usual = np.where(known.any(axis=1), usual, 1 if bases is None else bases)
+    return np.where(known, length, usual[:, None]).astype(np.float32)
+
+
+def _from_runs(by_sample: list[list[Path]], tx2gene: Path | None) -> CountTable:
+    first = read_quantification(by_sample[0][0])
+    rows = with_genes(first.rows, tx2gene)
+    gene = number_genes(rows.gene_id) if "gene_id" in rows else np.arange(len(rows))
+    libraries = [_library(paths, rows, gene, by_sample[0][0]) for paths in by_sample]
+    counts, length, variance, covariance = np.stack(libraries, axis=2)
+    if first.bases is None:
+        require_counts(counts, str(by_sample[0][0]), [])
+    moments = [] if np.isnan(variance).all() else [variance, covariance]
+    return CountTable(rows, counts, _filled(length, first.bases), *moments)
+
+
+def _listed_runs(runs: pd.DataFrame) -> list[list[Path]]:
+    """Each row's file is that of the first program's column which it fills."""
+    columns = runs[[name for name in QUANTIFICATIONS if name in runs]]
+    if columns.empty:
+        raise InputError(f"--counts names no file, and the sample sheet has no column called {QUANTIFICATIONS[0]}")
+    name = str(columns.columns[0])
+    chosen = runs.assign(**{name: [next(filter(None, row), "") for row in columns.to_numpy()]})
+    return list(files(chosen, name, quantification_file).values())
 
 
 def read_counts(sources: Sequence[Path] | pd.DataFrame, runs: pd.DataFrame, tx2gene: Path | None) -> CountTable:
-    """`sources` is a table of all samples, or their own files or folders; if empty, the sheet names those."""
+    """`sources` are tables of several samples, or runs' files, or folders of those; if none, the sheet names them."""
     if isinstance(sources, pd.DataFrame):
-        table = from_frame(sources, runs)
+        table = _from_frame(sources, runs)
     elif not sources:
-        column = next((name for name in QUANTIFICATIONS if name in runs), QUANTIFICATIONS[0])
-        return _from_quantifications([quantification_files(own[0])[0] for own in files(runs, column).values()], tx2gene)
-    elif len(sources) == 1 and not sources[0].is_dir() and not is_quantification(sources[0]):
-        table = from_matrix(read_matrix(sources[0], "count table"), runs)
+        return _from_runs(_listed_runs(runs), tx2gene)
     else:
-        paths = [path for source in sources for path in quantification_files(source)]
-        own = match_samples(runs, [path.absolute().as_posix() for path in paths], "--counts")
-        return _from_quantifications([paths[index] for index in own], tx2gene)
-    return table._replace(rows=_with_genes(table.rows, tx2gene))
+        paths = list({path.resolve(): path for source in sources for path in quantification_files(source)}.values())
+        labels = [path.absolute().as_posix() for path in paths]
+        is_sample = sample_spotter(runs)
+        likeliest = next((path for path, label in zip(paths, labels, strict=True) if is_sample(label)), paths[0])
+        matrix = read_samples_table(likeliest, "count table", runs)
+        if is_one_run(matrix) and (len(paths) > 1 or not any(map(is_sample, matrix.header))):
+            return _from_runs([[paths[at] for at in own] for own in match_runs(runs, labels, "--counts")], tx2gene)
+        others = [read_samples_table(path, "count table", runs) for path in paths if path != likeliest]
+        table = _from_matrix(side_by_side([matrix, *others]), runs)
+    return table._replace(rows=with_genes(table.rows, tx2gene))

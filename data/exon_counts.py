@@ -1,7 +1,7 @@
 """Tables that count a read in every exon bin that it touches: DEXSeq's, featureCounts' and TCGA's."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,16 @@ import pyarrow.compute as pc
 
 from data import gff
 from data.errors import InputError, first_few
-from data.matrix import Matrix, read_matrix
-from data.naming import match_samples, stem
+from data.feature_counts import Command, read_command, require_every_touch
+from data.matching import match_runs, stem
+from data.matrix import Matrix
+from data.quantifiers import is_one_run
+from data.sample_tables import read_samples_table, sample_columns, sum_runs
+from data.scales import require_counts
 from data.sheet import files, read_sheet
 from data.tables import column_key
 
+ROLE = "exon counts"
 PLACE = ["contig", "start", "end", "strand"]
 _COORDINATES = r"^(?P<contig>.+):(?P<start>\d+)-(?P<end>\d+)(?::(?P<strand>[+.*-]))?$"
 _PLACE_COLUMNS = {"chr": "contig", "chrom": "contig", "start": "start", "end": "end", "strand": "strand"}
@@ -25,6 +30,7 @@ class ExonCounts(NamedTuple):
     runs: pd.DataFrame  # the sheet
     bins: pd.DataFrame  # `PLACE`: 0-based and half-open, with the strand 1, -1 or 0
     counts: np.ndarray  # (library, bin)
+    command: Command | None  # featureCounts', if the table has it
 
 
 def _bin_ids(ids: pd.Index) -> pd.Index:
@@ -35,7 +41,8 @@ def _flattened_bins(path: Path) -> pd.DataFrame:
     rows = pa.concat_tables(rows.filter(pc.equal(rows["feature"], b"exonic_part")) for rows in gff.read_rows(path))
     if not len(rows):
         raise InputError(f"DEXSeq's counts need their flattened GFF as --annotation: {path} has no exonic_part rows")
-    gene, part = (gff.attribute(rows["attributes"], key).to_pandas() for key in ("gene_id", "exonic_part_number"))
+    found = gff.attributes(rows["attributes"].combine_chunks(), ["gene_id", "exonic_part_number"])
+    gene, part = (values.to_pandas() for values in found.values())
     bins = pa.table({name: rows[name].cast(pa.string()) for name in PLACE}).to_pandas()
     return bins.set_axis(_bin_ids(pd.Index(gene + ":" + part)))
 
@@ -60,47 +67,51 @@ def _locate(matrix: Matrix, annotation: Path) -> pd.DataFrame:
     return bins
 
 
-def _from_table(runs: pd.DataFrame | None, matrix: Matrix) -> tuple[pd.DataFrame, np.ndarray]:
-    names = [column_key(name) for name in matrix.header]
-    columns = [at for at, name in enumerate(names) if at and name not in (*_PLACE_COLUMNS, "length")]
-    if runs is None:
-        columns = [column for column in columns if matrix.is_numeric(column)]
-        runs = read_sheet(pd.DataFrame({"sample": [stem(matrix.header[column]) for column in columns]}))
-    own = match_samples(runs, [matrix.header[column] for column in columns], matrix.name)
-    return runs, matrix.numbers([columns[index] for index in own]).T
-
-
-def _files_by_sample(runs: pd.DataFrame | None, paths: Sequence[Path]) -> tuple[pd.DataFrame, list[list[Path]]]:
-    if not paths and runs is not None:
-        return runs, list(files(runs, "exon_counts").values())
-    paths = [file for path in paths for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
-    if runs is None:
-        runs = read_sheet(pd.DataFrame({"sample": [stem(path.name) for path in paths]}))
-    return runs, [[paths[index]] for index in match_samples(runs, [path.name for path in paths], "--exon-counts")]
+def _sheet_of(labels: list[str]) -> pd.DataFrame:
+    """A sample for each. Those whose files have one name are called after their folders."""
+    names = [stem(label) for label in labels]
+    if len(set(names)) < len(names):
+        names = [stem(str(PurePath(label).parent)) for label in labels]
+    if len(set(names)) < len(names):
+        raise InputError(f"the exon counts' labels do not tell samples apart ({first_few(labels)}): give --samples")
+    return read_sheet(pd.DataFrame({"sample": names}))
 
 
 def _from_files(by_sample: list[list[Path]]) -> tuple[Matrix, np.ndarray]:
-    first = read_matrix(by_sample[0][0], "exon counts", has_header=False)
+    """The first file, and the counts (bin, library), which are in each file's last column."""
+    first = read_samples_table(by_sample[0][0], ROLE)
     ids = first.text(0)
-    counts = np.zeros((len(by_sample), len(first.cells[0])), np.float32)
+    counts = np.zeros((len(ids), len(by_sample)), np.float32)
     for library, paths in enumerate(by_sample):
         for path in paths:
-            matrix = read_matrix(path, "exon counts", has_header=False)
-            if not matrix.text(0).equals(ids):
-                raise InputError(f"{path} is truncated, or lists other bins than {by_sample[0][0]}")
-            counts[library] += matrix.numbers([-1])[:, 0]
-    return first, counts
+            matrix = read_samples_table(path, ROLE)
+            if not matrix.text(0).equals(ids) or not is_one_run(matrix):
+                raise InputError(f"{path} is truncated, or is not one run's counts of the bins of {by_sample[0][0]}")
+            counts[:, library] += matrix.numbers([-1])[:, 0]
+    return first, require_counts(counts, first.name, [])
+
+
+def _read(runs: pd.DataFrame | None, paths: Sequence[Path]) -> tuple[pd.DataFrame, Matrix, np.ndarray]:
+    """The sheet, a table that has the bins, and the counts (bin, library)."""
+    if not paths and runs is not None:
+        return runs, *_from_files(list(files(runs, "exon_counts").values()))
+    paths = [file for path in paths for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
+    if not (paths := [path for path in paths if path.suffix != ".summary"]):
+        raise InputError("--exon-counts names no file")
+    if len(paths) == 1 and any((matrix := read_samples_table(paths[0], ROLE, runs)).header):
+        runs = _sheet_of([matrix.header[at] for at in sample_columns(matrix)]) if runs is None else runs
+        return runs, matrix, sum_runs(matrix, runs)[0]
+    labels = [path.absolute().as_posix() for path in paths]
+    runs = _sheet_of(labels) if runs is None else runs
+    return runs, *_from_files([[paths[at] for at in own] for own in match_runs(runs, labels, "--exon-counts")])
 
 
 def read_exon_counts(runs: pd.DataFrame | None, paths: Sequence[Path], annotation: Path) -> ExonCounts:
     """`paths` is one table of all samples, or DEXSeq's files or their folder; if empty, the sheet names them."""
-    matrix = read_matrix(paths[0], "exon counts") if len(paths) == 1 and not paths[0].is_dir() else None
-    if matrix is not None and not (len(matrix.header) == 2 and matrix.header[1].isdigit()):  # as is one DEXSeq file
-        runs, counts = _from_table(runs, matrix)
-    else:
-        runs, by_sample = _files_by_sample(runs, paths)
-        matrix, counts = _from_files(by_sample)
+    runs, matrix, counts = _read(runs, paths)
     bins = _locate(matrix, annotation)
+    if command := read_command(matrix):
+        require_every_touch(command, matrix.name)
     edges = bins[["start", "end"]].apply(pd.to_numeric, errors="coerce")
     if edges.isna().any(axis=None):
         raise InputError(f"{matrix.name} has a start or end that is not a number")
@@ -109,4 +120,4 @@ def read_exon_counts(runs: pd.DataFrame | None, paths: Sequence[Path], annotatio
         end=edges.max(axis=1).astype(int),
         strand=bins.strand.map({"+": 1, "-": -1}).fillna(0).astype(int),
     ).drop_duplicates(PLACE)  # featureCounts repeats an exon for each transcript that has it
-    return ExonCounts(runs, bins[PLACE].reset_index(drop=True), counts[:, bins.index].astype(np.float32))
+    return ExonCounts(runs, bins[PLACE].reset_index(drop=True), counts[bins.index].T.astype(np.float32), command)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from data.contigs import CONTIG_STRIDE
 from data.junctions import Junctions
+from data.kernels import kernel
 from data.loci import Loci
 from data.placement import Placements, last_at_or_before
 from data.ragged import offsets, owners
@@ -21,7 +21,7 @@ def boundary_positions(loci: Loci) -> np.ndarray:
     return (loci.start // CONTIG_STRIDE * CONTIG_STRIDE)[owners(loci.first_boundary)] + loci.boundary
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _share_out(loci: Loci, placed: Placements, passed: np.ndarray, counts: np.ndarray) -> None:
     for locus in range(len(loci.start)):
         for row in range(placed.first_fragment[locus], placed.first_fragment[locus + 1]):

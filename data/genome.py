@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pysam
-from numba import njit
 
 from data.annotation import Annotation
 from data.contigs import CIRCULAR_OVERHANG, CONTIG_STRIDE, bare_name, match_contigs
 from data.errors import InputError, require_file
+from data.kernels import kernel
 from data.loci import Loci
 from data.ragged import merged, offsets, owners
 
@@ -33,7 +33,7 @@ class ExonBases(NamedTuple):
     bases: np.ndarray  # uint8; UNKNOWN on chromosomes that the file lacks
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _copy(source: np.ndarray, origin: np.ndarray, size: np.ndarray, target: np.ndarray, at: np.ndarray) -> None:
     for index in range(len(origin)):
         giving, taking = source[origin[index] :], target[at[index] :]
@@ -69,12 +69,10 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
     """Stream a FASTA once, and keep the bases that some exon covers."""
     start, end = merged(annotation.exon_start, annotation.exon_end)
     first_base = offsets(end - start)
-    inner = np.setdiff1d(np.arange(len(annotation.exon_start)), annotation.first_exon, True)
-    intron_contig, donor = np.divmod(annotation.exon_end[inner - 1], CONTIG_STRIDE)
-    acceptor = annotation.exon_start[inner] % CONTIG_STRIDE
+    (intron_contig, _), (donor, acceptor) = np.divmod(annotation.introns(), CONTIG_STRIDE)
     bases = np.full(first_base[-1], UNKNOWN, np.uint8)
     names = []
-    motifs = np.full(len(inner), NO_SEQUENCE)
+    motifs = np.full(len(donor), NO_SEQUENCE)
     exact = {name: index for index, name in enumerate(annotation.contigs)}
     loose = {bare_name(name): index for name, index in exact.items()}
     for name, codes in read_fasta(path):

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from data.alignments.chains import ACCEPTOR, BEFORE, DONOR
 from data.alignments.evidence import Fragments
 from data.alignments.pairing import SPLICED_MINUS, SPLICED_PLUS
+from data.kernels import kernel
 
 
 class Junctions(NamedTuple):
@@ -21,7 +21,7 @@ class Junctions(NamedTuple):
     plus: np.ndarray  # reads on the plus strand less those on the minus strand
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _tally(rows: Fragments, plus: np.ndarray, order: np.ndarray, slot: np.ndarray, out: np.ndarray) -> int:
     """Fill a row of `out` for each chain on each chromosome. Return their number, or -1 if there is no room."""
     links, used = rows.links, 0
@@ -47,7 +47,7 @@ def _tally(rows: Fragments, plus: np.ndarray, order: np.ndarray, slot: np.ndarra
 
 
 def molecule_strands(rows: Fragments, on_plus: np.ndarray | None) -> np.ndarray:
-    """1, -1 or 0 for each fragment: as a stranded library says (`on_plus`), else as the XS tag does."""
+    """1, -1 or 0 for each fragment: as a stranded library says (`on_plus`), else as the aligner's tag does."""
     if on_plus is not None:
         return 2 * on_plus.astype(np.int8) - 1
     return (rows.flags & SPLICED_PLUS != 0).astype(np.int8) - (rows.flags & SPLICED_MINUS != 0)

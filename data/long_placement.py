@@ -5,11 +5,11 @@ by a power of its size in bases, and one of over `TOLERANCE` bases rules it out.
 """
 
 import numpy as np
-from numba import njit
 
 from data.alignments.chains import ACCEPTOR, BEFORE, DONOR
 from data.alignments.evidence import Fragments
 from data.alignments.pairing import FIRST_REVERSE, LEFT_END, RIGHT_END
+from data.kernels import kernel
 from data.loci import Loci
 from data.placement import (
     ASSIGNED,
@@ -45,7 +45,7 @@ def are_long(rows: Fragments) -> bool:
     return bool(lone.any() and np.mean(lone & (read_lengths(rows) > LONG)) > 0.1)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _bases_before(before: np.ndarray, edges: np.ndarray, position: int, out: np.ndarray) -> None:
     piece = last_at_or_before(edges, 0, len(edges) - 1, position)
     within = max(position - edges[piece], 0)
@@ -53,7 +53,7 @@ def _bases_before(before: np.ndarray, edges: np.ndarray, position: int, out: np.
         out[column] = min(before[piece, column] + within, before[piece + 1, column])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _odds(bases: int, at_end: bool) -> float:
     """Of a disagreement of this many bases, against none."""
     if at_end:
@@ -61,7 +61,7 @@ def _odds(bases: int, at_end: bool) -> float:
     return 1.0 if bases == 0 else (bases <= TOLERANCE) * 0.05 / (1 + bases / 2) ** 2
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _compare(
     before: np.ndarray, edges: np.ndarray, length: np.ndarray, links: np.ndarray, chain: int, start: int, end: int,
     work: np.ndarray, odds: np.ndarray,
@@ -86,7 +86,7 @@ def _compare(
             odds[column] *= _odds(low[column] - high[column], False) * (1.0 if inside else 0.05)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _place(
     loci: Loci, rows: Fragments, order: np.ndarray, first_row: np.ndarray, library_strand: int, out: Placements,
     fits: np.ndarray, before: np.ndarray,

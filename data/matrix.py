@@ -2,129 +2,133 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from data.errors import InputError
-from data.tables import FORMULA, PREAMBLE_LINES, as_written, read_text, split_rows
+from data.grid import TOP_LINES, Grid
+from data.numerals import is_number, parse_numbers
+from data.tables import FORMULA, TOTALS, as_written
 
-SEPARATORS = "\t;,| "
-# HTSeq's and STAR's tallies of reads that were not counted, and a spreadsheet's totals.
-NOT_FEATURES = r"^(_+[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?totals?:?)|#.*|)$"
-_THOUSANDS = r"^[1-9]\d{{0,2}}({}\d{{3}})+$"
+# HTSeq's and STAR's rows for the reads that were not counted.
+TALLIES = (
+    r"_+[a-z_]+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|"
+    r"N_(unmapped|multimapping|noFeature|ambiguous)"
+)
+NOT_FEATURES = rf"^({TALLIES}|(?i:{TOTALS})|#.*|:?--+:?|)$"  # also totals, remarks and Markdown's rules
 
 
 class Matrix(NamedTuple):
+    """The first column has the rows' ids."""
+
     name: str  # of the file, for messages
-    header: list[str]
+    header: list[str]  # empty names, if it has none
     cells: list[pa.ChunkedArray]  # text, a column at a time
+    decimal_mark: str | None  # as in `Grid`
+    title: str = ""  # all that stood above the header
+    skipped: tuple[str, ...] = ()  # the ids of the first rows that were left out
 
     def text(self, column: int) -> pd.Index:
-        cells = pc.utf8_trim_whitespace(self.cells[column])
-        return pd.Index(pc.replace_substring_regex(cells, f"^'({FORMULA})", r"\1").to_pandas())
+        return pd.Index(pc.replace_substring_regex(self.cells[column], f"^'({FORMULA})", r"\1").to_pandas())
 
     def is_numeric(self, column: int) -> bool:
-        cells = self.cells[column][:PREAMBLE_LINES]
-        return pc.mean(pc.match_substring_regex(cells, r"^\s*-?\d[\d\s.,'eE+-]*$")).as_py() > 0.5
+        return _is_numeric(self.cells[column])
+
+    def values(self, columns: Sequence[int]) -> np.ndarray:
+        """Those columns (row, column), with NaN for a cell that is no number."""
+        cells = pa.chunked_array([chunk for column in columns for chunk in self.cells[column].chunks])
+        return parse_numbers(cells, self.name, self.decimal_mark, counts=True).reshape(len(columns), -1).T
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """Those columns (row, column), which must be finite and not negative."""
-        cells = pa.chunked_array([chunk for column in columns for chunk in self.cells[column].chunks])
-        try:
-            values = _plain(cells, self.name).cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            values = pd.to_numeric(_without_marks(cells, self.name).to_pandas(), errors="coerce").to_numpy(float)
-        values = values.reshape(len(columns), -1)
-        if len(bad := np.argwhere(~(np.isfinite(values) & (values >= 0)))):
-            column, row = columns[bad[0, 0]], int(bad[0, 1])
+        """As `values`, but they must be finite and not negative."""
+        values = self.values(columns)
+        if not (sound := np.isfinite(values) & (values >= 0)).all():
+            row, at = np.argwhere(~sound)[0]
+            cell = self.cells[columns[at]][row].as_py()
+            hint = ": is it truncated?" if not cell else ": are these logarithms?" if values[row, at] < 0 else ""
             raise InputError(
-                f"{self.name}: {self.cells[0][row]} has {self.cells[column][row].as_py()!r} "
-                f"under {self.header[column]}, where a number of 0 or more is needed"
+                f"{self.name}: {self.cells[0][row]} has {cell!r} under {self.header[columns[at]] or 'its counts'}, "
+                f"where a number of 0 or more is needed{hint}"
             )
-        return values.T
+        return values
 
 
-def _refuse_if_ambiguous(cells: pa.ChunkedArray, mark: str, name: str) -> None:
-    """1.234 is ambiguous if no other cell shows whether the mark parts thousands or decimals."""
-    marked = cells.filter(pc.match_substring(cells, mark))
-    grouped = pc.all(pc.match_substring_regex(marked, _THOUSANDS.format(re.escape(mark)))).as_py()
-    if len(marked) and grouped and not pc.any(pc.match_substring_regex(cells, r"^\d{4}")).as_py():
-        raise InputError(f"{name}: {marked[0]} could have a thousands separator or a decimal mark: save plain numbers")
+def _is_numeric(cells: pa.ChunkedArray) -> bool:
+    filled = list(filter(None, cells[:TOP_LINES].to_pylist()))
+    return 2 * sum(map(is_number, filled)) > len(filled)
 
 
-def _plain(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    _refuse_if_ambiguous(cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 20_000), dtype=int)), ".", name)
-    return cells
-
-
-def _without_marks(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """Numbers with no spaces or thousands separators, and a point as their decimal mark."""
-    cells = pc.replace_substring_regex(cells, "[\\s'\u00a0\u202f]", "")
-    if pc.any(pc.match_substring_regex(cells, r",\d{3}[,.]")).as_py():
-        return pc.replace_substring(cells, ",", "")
-    if pc.any(pc.match_substring(cells, ",")).as_py():
-        _refuse_if_ambiguous(cells, ",", name)
-        return pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
-    return cells
-
-
-def _layout(lines: list[str]) -> tuple[str, list[list[str]], int]:
-    """The separator under which most lines have one width, their cells, and that width."""
-    best: tuple[int, str, list[list[str]], int] = 0, "\t", [], 0
-    for separator in (mark for mark in SEPARATORS if any(mark in line for line in lines)):
-        rows = [next(split_rows([line], separator), []) for line in lines]
-        for width, count in Counter(len(row) for row in rows[::-1] if len(row) > 1).most_common(1):
-            best = max(best, (count, separator, rows, width), key=lambda entry: entry[0] + 2 * (entry[1] != " "))
-    return best[1:]
-
-
-def read_matrix(path: Path, role: str, has_header: bool = True) -> Matrix:
-    """Skip titles, remarks, empty rows and totals. As in R's tables, the ids' column may have no name."""
-    name, text = f"{role} {path}", read_text(path, role)
-    lines = re.split(r"\r\n?|\n", text, maxsplit=PREAMBLE_LINES)
-    separator, rows, width = _layout(lines[:PREAMBLE_LINES])
+def _first_numbers(grid: Grid) -> tuple[int, int]:
+    """The first row that is as wide as the table and has numbers; and that width."""
+    width = Counter(len(row) for row in grid.top[::-1] if len(row) > 1).most_common(1)
     if not width:
-        raise InputError(f"{name} is not a table: its lines have no tabs, commas or semicolons")
-    first = next(number for number, row in enumerate(rows) if len(row) == width)
-    header = [""] * width
-    if has_header:
-        above = rows[first - 1] if first else []
-        unnamed = len(above) == width - 1 > 1 and all(re.fullmatch(r"[\d.,eE+-]+", cell) for cell in rows[first][-1:])
-        header, first = (["", *above], first) if unnamed else (rows[first], first + 1)
-    body = "\n".join(lines[first:]).lstrip("\n")
-    body = re.sub(r"(?m)^ +| +$| +(?= )", "", body) if separator == " " else body
+        raise InputError(f"{grid.name} is not a table: its lines have no tabs, commas or semicolons")
+    full = (at for at, row in enumerate(grid.top) if len(row) == width[0][0] and any(map(is_number, row)))
+    return next(full, len(grid.top)), width[0][0]
 
-    def skip_or_fail(row: csv.InvalidRow) -> str:
-        return "skip" if row.text.startswith("#") or len(next(split_rows([row.text], separator), [])) < 2 else "error"
 
-    sample = next((line for line, row in zip(lines[first:], rows[first:], strict=False) if len(row) == width), None)
-    if sample is None:
-        raise InputError(f"{name} has no rows under its header")
-    spare = 0 if separator == " " else len(sample.rstrip(" ")) - len(sample.rstrip(separator + " "))
-    names = [str(column) for column in range(width + spare)]
-    try:
-        table = csv.read_csv(
-            pa.py_buffer(body.encode()),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-            csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_or_fail),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names[:width]),
-        )
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{name} is truncated or has rows of unequal length: {error}") from error
-    header = [as_written(cell) for cell in header]
-    cells = table.columns
-    if width > 2 and not header[0] and cells[0].to_pandas().isin(["", *map(str, range(len(table) + 1))]).all():
-        header, cells = (header[1:], cells[1:]) if not Matrix(name, header, cells).is_numeric(1) else (header, cells)
-    ids = pc.utf8_trim_whitespace(cells[0])
-    remark = pc.and_(*(pc.equal(pc.utf8_trim_whitespace(cells[column]), "") for column in (1, -1)))
-    skipped = pc.or_(pc.or_(pc.match_substring_regex(ids, NOT_FEATURES), pc.equal(ids, header[0])), remark)
-    if pc.all(skipped).as_py() is not False:
-        raise InputError(f"{name} has no rows under its header")
-    return Matrix(name, header, [own.filter(pc.invert(skipped)) for own in cells] if pc.any(skipped).as_py() else cells)
+def find_header(grid: Grid, score: Callable[[list[str]], int] = lambda _: 0) -> int:
+    """The row above the numbers whose cells `score` best, else the fullest; the lowest of equals. -1 if there is none.
+
+    The first row of numbers is one too, if it scores: samples may be called 1, 2 and 3.
+    """
+    first, width = _first_numbers(grid)
+    rows = [(score(row), len(set(row) - {""}), at) for at, row in enumerate(grid.top[: first + 1])]
+    rows = [(named, min(filled, width - 1), at) for named, filled, at in rows if named or (at < first and filled > 1)]
+    return max(rows, default=(-1,))[-1]
+
+
+def _ids_first(header: list[str], cells: list[pa.ChunkedArray], is_sample: Callable[[str], object]) -> list[int]:
+    """The order of the columns, less one of row numbers, which has no name."""
+    order = list(range(len(header)))
+    if len(order) > 2 and not header[0] and header[1] and not is_sample(header[1]):
+        numbers = [cell for cell in cells[0][:TOP_LINES].to_pylist() if is_number(cell)]
+        counted = any(numbers == [str(start + at) for at in range(len(numbers))] for start in (0, 1))
+        order = order[bool(numbers) and counted and (not _is_numeric(cells[1]) or "id" in header[1].lower()) :]
+    texts = [column for column in order if not _is_numeric(cells[column])]
+    if header[order[0]] and _is_numeric(cells[order[0]]) and not re.search("(?i)id|gene", header[order[0]]):
+        first = texts[0] if texts else order[0] if not is_sample(header[order[0]]) else order[-1]
+        return [first, *(column for column in order if column != first)]
+    return order
+
+
+def _is_feature(header: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
+    """Not a tally, a remark, the header again, or a first row that gives the columns' units."""
+    ids = cells[0]
+    kept = ~np.asarray(pc.or_(pc.match_substring_regex(ids, NOT_FEATURES), pc.equal(ids, header[0])))
+    if len(alone := np.flatnonzero(kept & np.asarray(pc.equal(cells[1], "")))):
+        kept[alone] = np.any([np.asarray(pc.not_equal(own.take(alone), "")) for own in cells[1:]], axis=0)
+    if len(rows := np.flatnonzero(kept)) > 1:
+        first, second = ([own[row].as_py() for own in cells[1:]] for row in rows[:2])
+        is_value = [is_number(cell) or cell.lower() in ("na", "nan", "n/a") for cell in first]
+        kept[rows[0]] = any(is_value) or not any(map(is_number, second))
+    return kept
+
+
+def as_matrix(grid: Grid, header_row: int, is_sample: Callable[[str], object] = lambda _: False) -> Matrix:
+    """The table under a row of `grid`, or all of it if that is -1. As in R's tables, the ids may have no heading."""
+    header, cells = grid.below(header_row)
+    if len(cells) < 2 or not len(cells[0]):
+        raise InputError(f"{grid.name} has no rows under its header")
+    if len(header) > 2 and header[0] and all(header[:-1]) and not header[-1] and _is_numeric(cells[-1]):
+        header = ["", *header[:-1]]
+    order = _ids_first(header, cells, is_sample)
+    header, cells = [as_written(header[at]) for at in order], [cells[at] for at in order]
+    if not (kept := _is_feature(header, cells)).any():
+        raise InputError(f"{grid.name} has no rows under its header")
+    title = "\n".join(" ".join(row) for row in grid.top[: max(header_row, 0)])
+    skipped = tuple(cells[0].filter(~kept)[:TOP_LINES].to_pylist())
+    cells = [own.filter(kept) for own in cells] if skipped else cells
+    return Matrix(grid.name, header, cells, grid.decimal_mark, title, skipped)
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    """With its header as the ids, and its ids as the header."""
+    rows = np.array([own.to_numpy() for own in matrix.cells[1:]], object).T
+    cells = [pa.chunked_array([own], pa.string()) for own in (matrix.header[1:], *rows)]
+    return matrix._replace(header=["", *matrix.text(0)], cells=cells)

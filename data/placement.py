@@ -7,12 +7,12 @@ that cross the same pieces and junctions share a path, and a path is checked onl
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from data.alignments.chains import ACCEPTOR, BEFORE, DONOR, mix
 from data.alignments.evidence import Evidence, Fragments, load_fragments
 from data.alignments.pairing import FIRST_REVERSE, LEFT_END, RIGHT_END
 from data.contigs import CONTIG_STRIDE
+from data.kernels import kernel
 from data.loci import Loci
 from data.ragged import offsets
 
@@ -63,7 +63,7 @@ class Regional(NamedTuple):
     origin: np.ndarray  # where each of its chromosomes begins on the common axis; negative if not annotated
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def last_at_or_before(values: np.ndarray, low: int, high: int, value: int) -> int:
     """The last index in [low, high) whose value is not above `value`; `low` if there is none."""
     size = high - low
@@ -74,7 +74,7 @@ def last_at_or_before(values: np.ndarray, low: int, high: int, value: int) -> in
     return low
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sort_by_locus(locus: np.ndarray, cursor: np.ndarray, order: np.ndarray) -> None:
     for row in range(len(locus)):
         if locus[row] >= 0:
@@ -95,7 +95,7 @@ def find_loci(loci: Loci, position: np.ndarray, strand: np.ndarray) -> tuple[np.
     return table.ravel()[2 * stretch + (strand > 0)], (table.max(axis=1) >= 0)[stretch]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _trim(links: np.ndarray, chain: int, start: int, end: int) -> tuple[int, int]:
     """A read's first and last base once SLACK bases are dropped from each end."""
     first, last = start + SLACK, end - 1 - SLACK
@@ -109,7 +109,7 @@ def _trim(links: np.ndarray, chain: int, start: int, end: int) -> tuple[int, int
     return (first, last) if first <= last else (start, start)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def fill_offsets(loci: Loci, locus: int, before: np.ndarray) -> None:
     """before[boundary, isoform]: the isoform's bases to the left of each of the locus's boundaries."""
     low, first = loci.first_boundary[locus], loci.first_isoform[locus]
@@ -122,7 +122,7 @@ def fill_offsets(loci: Loci, locus: int, before: np.ndarray) -> None:
                 at += 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _rule_out(
     fits: np.ndarray, before: np.ndarray, edges: np.ndarray, links: np.ndarray, chain: int, low: int, high: int,
     first: int, last: int,
@@ -148,7 +148,7 @@ def _rule_out(
         high, chain = gap, links[chain, BEFORE]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _piece_of_end(edges: np.ndarray, before: np.ndarray, options: np.ndarray, base: int, checked: int) -> int:
     """The piece of a fragment's last `base`, if every option has it; else that of its last `checked` base.
 
@@ -161,7 +161,7 @@ def _piece_of_end(edges: np.ndarray, before: np.ndarray, options: np.ndarray, ba
     return piece
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _place(
     loci: Loci, rows: Fragments, order: np.ndarray, first_row: np.ndarray, library_strand: int, out: Placements,
     before: np.ndarray, fits: np.ndarray, paths: np.ndarray,

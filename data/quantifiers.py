@@ -1,29 +1,36 @@
-"""One sample's output from Salmon, kallisto or RSEM."""
+"""One run's file from Salmon, kallisto, RSEM, oarfish, STAR, HTSeq or featureCounts, known by what it holds."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from data.errors import InputError
-from data.matrix import read_matrix
+from data.errors import InputError, first_few
+from data.feature_counts import mates_counted
+from data.grid import read_grid
+from data.ids import describe_rows
+from data.matrix import Matrix, as_matrix, find_header
 from data.salmon import read_draws
+from data.sample_tables import sample_columns
 from data.tables import column_key
 
-PATTERNS = ("quant.sf", "abundance.tsv", "*.isoforms.results", "*.genes.results")
-_COUNTS, _LENGTHS = ("numreads", "est_counts", "expected_count"), ("effectivelength", "eff_length", "effective_length")
+# In a folder, the files of the first of these kinds that it has. The others' names tell nothing.
+PATTERNS = ("quant.sf", "abundance.tsv", "*.isoforms.results", "*.genes.results", "*.quant", "*ReadsPerGene.out.tab")
+_TABLES = r"(?i)[^.].*\.(txt|tsv|csv|tab|counts?|htseq|out)(\.gz)?"
+_COUNTS = ("numreads", "num_reads", "est_counts", "expected_count")
+_EFFECTIVE_LENGTHS = ("effectivelength", "eff_length", "effective_length")
+_STRANDS = ("unstranded", "stranded_first", "stranded_second")  # STAR's columns, as the GDC names them
+STRANDED = 0.75  # the share of reads on one strand: halfway between an unstranded library's and a stranded one's
 
 
 class Quantification(NamedTuple):
     rows: pd.DataFrame  # as in `data.count_tables`
     counts: np.ndarray
-    length: np.ndarray
-    draws: np.ndarray | None  # (draw, row) of counts
-
-
-def is_quantification(path: Path) -> bool:
-    return any(path.match(pattern + ending) for pattern in PATTERNS for ending in ("", ".gz"))
+    length: np.ndarray | None = None  # effective; NaN where the program could not tell
+    bases: np.ndarray | None = None  # the whole length
+    draws: np.ndarray | None = None  # (draw, row) of counts
 
 
 def quantification_files(source: Path) -> list[Path]:
@@ -31,12 +38,40 @@ def quantification_files(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
     for pattern in PATTERNS:
-        found = [
-            path for depth in ("", "*/") for ending in ("", ".gz") for path in source.glob(depth + pattern + ending)
-        ]
-        if found:
+        patterns = (depth + pattern + ending for depth in ("", "*/") for ending in ("", ".gz"))
+        if found := [path for own in patterns for path in source.glob(own)]:
             return sorted(found)
-    raise InputError(f"{source} holds no output of Salmon, kallisto or RSEM")
+    if found := [path for depth in ("*", "*/*") for path in source.glob(depth) if re.fullmatch(_TABLES, path.name)]:
+        return sorted(found)
+    raise InputError(f"{source} holds no counts that are known by their names: name the files themselves")
+
+
+def quantification_file(source: Path) -> Path:
+    """Of one run."""
+    if len(found := quantification_files(source)) > 1:
+        raise InputError(f"{source} holds several runs' counts ({first_few(found)}): give each a row of the sheet")
+    return found[0]
+
+
+def _count_columns(matrix: Matrix) -> list[int]:
+    """One run's column of counts, or STAR's three. There are none if the table has several samples."""
+    keys = [column_key(name) for name in matrix.header]
+    if named := [keys.index(name) for name in _COUNTS if name in keys]:
+        return named[:1]
+    if set(_STRANDS) <= set(keys):
+        return [keys.index(name) for name in _STRANDS]
+    columns = sample_columns(matrix)
+    return columns if len(columns) == 1 or (len(columns) == len(_STRANDS) and "N_unmapped" in matrix.skipped) else []
+
+
+def is_one_run(matrix: Matrix) -> bool:
+    return bool(_count_columns(matrix))
+
+
+def _by_strand(counts: np.ndarray) -> np.ndarray:
+    """Of STAR's columns (row, 3), the one that suits the library."""
+    by_strand = counts[:, 1:].sum(axis=0)
+    return counts[:, 1 + by_strand.argmax() if by_strand.max() > STRANDED * by_strand.sum() else 0]
 
 
 def _kallisto_draws(folder: Path) -> np.ndarray | None:
@@ -49,18 +84,45 @@ def _kallisto_draws(folder: Path) -> np.ndarray | None:
         return np.array([draw[:] for draw in file["bootstrap"].values()]) if "bootstrap" in file else None
 
 
-def read_quantification(path: Path) -> Quantification:
-    matrix = read_matrix(path, "quantification")
+def _draws(path: Path, rows: int) -> np.ndarray | None:
+    """Those that the program left beside the file."""
+    name = path.name.removesuffix(".gz")
+    if name == "quant.sf":
+        return read_draws(path.parent, rows)
+    try:
+        draws = _kallisto_draws(path.parent) if name == "abundance.tsv" else None
+        if name.endswith(".quant") and (replicates := path.with_name(name[:-5] + "infreps.pq")).exists():
+            draws = pd.read_parquet(replicates).to_numpy(float).T
+    except (OSError, ValueError) as error:
+        raise InputError(f"the draws beside {path} are truncated: {error}") from error
+    if draws is not None and draws.shape[1] != rows:
+        raise InputError(f"the draws beside {path} are of other transcripts")
+    return draws
+
+
+def _lengths(matrix: Matrix) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+    """Where a transcript is shorter than the fragments, RSEM writes 0, and Salmon and kallisto its whole length."""
     keys = [column_key(name) for name in matrix.header]
-    columns = [keys.index(name) for names in (_COUNTS, _LENGTHS) for name in names if name in keys]
-    if len(columns) != 2:
-        raise InputError(
-            f"{path} is not from Salmon, kallisto or RSEM: it has no columns of counts and effective lengths"
-        )
-    ids = matrix.text(0).rename("gene_id" if keys[0] == "gene_id" else "transcript_id")
-    if ids.has_duplicates:
-        raise InputError(f"{path} lists {ids[ids.duplicated()][0]} more than once")
-    rows = pd.DataFrame({"gene_id": matrix.text(keys.index("gene_id")).array} if "gene_id" in keys[1:] else {}, ids)
-    draws = _kallisto_draws(path.parent) if path.name.startswith("abundance") else read_draws(path.parent, len(ids))
-    counts, length = matrix.numbers(columns).T
-    return Quantification(rows, counts, length, draws)
+    if not (named := [keys.index(name) for name in _EFFECTIVE_LENGTHS if name in keys]):
+        return None, None
+    length = matrix.values(named[:1])[:, 0]
+    bases = matrix.values([keys.index("length")])[:, 0] if "length" in keys else np.full_like(length, np.nan)
+    defined = np.isfinite(length) & (length >= 1) & (length != bases)
+    return np.where(defined, length, np.nan), np.fmax(bases, 1)
+
+
+def read_quantification(path: Path) -> Quantification:
+    grid = read_grid(path, "count file")
+    matrix = as_matrix(grid, find_header(grid))
+    if not (columns := _count_columns(matrix)):
+        found = first_few(filter(None, matrix.header)) or f"{len(matrix.header)} with no names"
+        raise InputError(f"{path} is not one run's counts, in any format that is known: its columns are {found}")
+    if is_estimate := column_key(matrix.header[columns[0]]) in _COUNTS:
+        matrix = matrix._replace(decimal_mark=None)  # as these programs write it
+    if path.name.startswith("quant.genes."):
+        matrix = matrix._replace(header=["gene_id", *matrix.header[1:]])
+    rows = describe_rows(matrix, columns, are_transcripts=is_estimate)
+    counts = matrix.numbers(columns) / mates_counted(matrix)
+    own = counts[:, 0] if len(columns) == 1 else _by_strand(counts)
+    length, bases = _lengths(matrix)
+    return Quantification(rows, own, length, bases, _draws(path, len(rows)))

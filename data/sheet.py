@@ -1,69 +1,110 @@
 """The sample sheet: a row per sample, with its files and any covariates, all kept as the text written."""
 
-import csv
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
 from data.errors import InputError, first_few
-from data.tables import as_written, column_key, find_line, read_text, split_rows
+from data.grid import Grid, read_grid
+from data.numerals import is_number
+from data.tables import TOTALS, as_written, column_key
 
 MAX_SAMPLES = 10_000
 MAX_SHEET_BYTES = 1 << 24
-SYNONYMS = {"genome_bam": "bam", "sample_id": "sample", "sample_name": "sample"}
-QUANTIFICATIONS = ("quant", "salmon", "kallisto", "rsem")
+SYNONYMS = {"sample": r"samples|sample_?(id|name)s?", "bam": r"genome_bam|bams|bam_?(file|path)s?"}
+QUANTIFICATIONS = ("quant", "salmon", "kallisto", "rsem", "oarfish", "star", "htseq", "featurecounts")
 FILES = ("bam", "exon_counts", *QUANTIFICATIONS)
 STANDARD = ("sample", "condition", *FILES)
 # Columns that may differ between the runs of one sample. All but the files are nf-core/rnaseq's.
 PER_RUN = (*FILES, "fastq_1", "fastq_2", "transcriptome_bam", "percent_mapped", "seq_platform",
            "seq_center", "strandedness", "run", "lane")  # fmt: skip
+_FIRST_COLUMN = r"|x|id|names?|library|run|unnamed:_0"  # what the samples' names may stand under, if it comes first
 
 
 def _column_names(header: list[str]) -> list[str]:
-    keys = [column_key(name) for name in header]
-    keys = [SYNONYMS[key] if SYNONYMS.get(key, key) not in keys else key for key in keys]
+    """The standard columns under their standard names, and the others as they are written."""
+    keys = [column_key(name.lstrip("#")) for name in header]
+    for standard, others in SYNONYMS.items():
+        if standard not in keys and (found := [at for at, key in enumerate(keys) if re.fullmatch(others, key)]):
+            keys[found[0]] = standard
     return [key if key in STANDARD + PER_RUN else name for key, name in zip(keys, header, strict=True)]
 
 
+def _standard_columns(row: list[str]) -> int:
+    return len(set(_column_names(row)) & set(STANDARD))
+
+
+def _find_header(grid: Grid) -> int:
+    """The first of the rows with the most standard columns; among those, one that is no remark, and the widest."""
+    ranks = [(_standard_columns(row), bool(row) and row[0][:1] != "#", len(row)) for row in grid.top]
+    if not max(ranks)[0]:  # the samples' column may have no name, and then the rows below are one wider
+        return next(at for at, row in enumerate(grid.top) if len(row) >= max(max(map(len, grid.top)) - 1, 1))
+    return ranks.index(max(ranks))
+
+
+def _is_remark(rows: pd.DataFrame) -> pd.Series:
+    """A row that starts with #; unless that is part of a name, as in #1, or in every row."""
+    first, filled = rows.iloc[:, 0], (rows != "").sum(axis=1)
+    marked, spaced = first.str.startswith("#"), first.str.match(r"#(#|\s|$)") | (filled == 1)
+    others = first[~marked & (filled > 1)]
+    numbered = first.str.match(r"#\d") & ~others.str.match(r"\d").any()
+    return marked & (spaced | ~(numbered | others.empty))
+
+
+def _is_decoration(rows: pd.DataFrame) -> pd.Series:
+    """An empty row, Markdown's rules and fences, units, totals, and sentences below the last sample."""
+    filled = (rows != "").sum(axis=1)
+    lines = rows.apply(lambda column: column.str.fullmatch(r"|:?--+:?|```.*|[(\[].*[)\]]")).all(axis=1)
+    labels = rows.apply(lambda column: column.str.fullmatch(TOTALS, case=False)).sum(axis=1)
+    totals = (labels == 1) & (rows.map(is_number).sum(axis=1) == filled - 1)
+    below = (filled[::-1].where(~lines, 0).cummax() <= 1) & (filled.max() > 1)
+    return lines | totals | (below & rows.iloc[:, 0].str.contains(r"\S+\s+\S+\s+\S+|: "))
+
+
 def _parse(path: Path) -> pd.DataFrame:
-    if path.is_file() and path.stat().st_size > MAX_SHEET_BYTES:
-        raise InputError(f"sample sheet {path} is over the limit of {MAX_SHEET_BYTES >> 20} MiB")
-    lines = read_text(path, "sample sheet").splitlines(keepends=True)
+    grid = read_grid(path, "sample sheet", lambda row: _standard_columns(row) > 1, MAX_SHEET_BYTES)
+    header, cells = grid.below(_find_header(grid))
+    rows = pd.DataFrame({at: own.to_pandas() for at, own in enumerate(cells)})
+    rows = rows[~(_is_decoration(rows) | _is_remark(rows) | (rows == header).all(axis=1))]
+    rows = rows.loc[:, (rows != "").any().to_numpy() | [bool(name) for name in header]]
+    names = _column_names([header[at] for at in rows.columns])
+    if len(rows) and all(names[:-1]) and not names[-1]:  # R writes the rows' names with no heading
+        own = rows.iloc[:, 0]
+        if (rows.iloc[:, -1] != "").all() and ("sample" not in names or own.str.isdigit().all() or own.equals(rows[1])):
+            names = ["", *names[:-1]]
+        elif grid.decimal_mark:  # a separator within a cell may have shifted the others
+            longer = list(rows[rows.iloc[:, -1] != ""].iloc[0])
+            raise InputError(f"{grid.name}: the row {longer} has more cells than the header's {len(names) - 1}")
+    return rows.set_axis(names, axis=1).reset_index(drop=True)
 
-    def is_header(cells: list[str]) -> bool:
-        names = _column_names(cells)
-        return "sample" in names and not cells[0].startswith("#")
 
-    def is_usual_header(cells: list[str]) -> bool:
-        return is_header(cells) and len(set(_column_names(cells)) & set(STANDARD)) > 1
-
-    found = find_line(lines, is_usual_header) or find_line(lines, is_header)
-    if found is None:
-        raise InputError(f"sample sheet {path} has no header row with a column called sample and one beside it")
-    try:
-        header, *rows = split_rows(lines[found[0] :], found[1])
-    except csv.Error as error:
-        raise InputError(f"sample sheet {path} has a quote that is never closed") from error
-    rows = [row for row in rows if row and row != header and not (row[0].startswith("#") and len(row) < len(header))]
-    if long := [row for row in rows if len(row) > len(header)]:
-        raise InputError(f"sample sheet {path}: the row {long[0]} has more cells than the header's {len(header)}")
-    rows = [row + [""] * (len(header) - len(row)) for row in rows]
-    return pd.DataFrame(rows, columns=_column_names(header)).drop(columns="", errors="ignore")
+def _with_samples(runs: pd.DataFrame, name: str) -> pd.DataFrame:
+    """With a column called sample, and none that has no name."""
+    if "sample" not in runs:
+        if not len(runs.columns) or not re.fullmatch(_FIRST_COLUMN, column_key(runs.columns[0])):
+            raise InputError(f"{name} has no header with a column called sample; it has {first_few(runs.columns)}")
+        runs = runs.set_axis(["sample", *runs.columns[1:]], axis=1)
+    return runs.drop(columns="", errors="ignore")
 
 
 def read_sheet(source: Path | str | pd.DataFrame) -> pd.DataFrame:
     """A row per run. Files' paths are made relative to the sheet; a DataFrame's are left as they are."""
     if isinstance(source, pd.DataFrame):
-        runs = source.reset_index() if source.index.name == "sample" else source
+        labelled = source.index.name or source.index.inferred_type == "string"
+        in_index = labelled and "sample" not in _column_names(list(map(str, source)))
+        runs = source.reset_index(names="sample") if in_index else source
         runs = runs.astype("str").fillna("").set_axis(_column_names(list(map(str, runs.columns))), axis=1)
         name, folder = "the sample sheet", Path()
     else:
         runs = _parse(Path(source))
         name = f"sample sheet {source}"
         folder = Path(source).parent
+    runs = _with_samples(runs, name)
     if runs.columns.has_duplicates:
         raise InputError(f"{name} has the column {runs.columns[runs.columns.duplicated()][0]} twice")
-    if "sample" not in runs or runs.empty:
+    if runs.empty:
         raise InputError(f"{name} lists no samples")
     if (runs["sample"] == "").any():
         raise InputError(f"{name} has a row with no sample name: {list(runs[runs['sample'] == ''].iloc[0])}")
@@ -87,13 +128,17 @@ def covariates(runs: pd.DataFrame) -> pd.DataFrame:
     return by_sample.first().loc[:, (by_sample.nunique() <= 1).all()]
 
 
-def files(runs: pd.DataFrame, column: str) -> dict[str, list[Path]]:
-    """Each sample's files, each once."""
+def files(runs: pd.DataFrame, column: str, locate: Callable[[Path], Path] = Path) -> dict[str, list[Path]]:
+    """Each sample's files, each once. `locate` finds the file that a cell stands for. No two samples may share one."""
     if column not in runs:
         raise InputError(f"the sample sheet has no column called {column}; it has {', '.join(runs.columns)}")
     if len(blank := runs["sample"][runs[column] == ""]):
         raise InputError(f"the sample sheet gives no {column} for {first_few(blank)}")
-    paths = runs.groupby("sample", sort=False)[column].unique()
-    return {
-        str(sample): list({Path(file).resolve(): Path(file) for file in own}.values()) for sample, own in paths.items()
-    }
+    by_sample: dict[str, list[Path]] = {}
+    owners: dict[Path, str] = {}
+    for sample, path in zip(runs["sample"], map(locate, map(Path, runs[column])), strict=True):
+        if path.resolve() not in owners:
+            by_sample.setdefault(sample, []).append(path)
+        if (owner := owners.setdefault(path.resolve(), sample)) != sample:
+            raise InputError(f"the samples {owner} and {sample} have the same file, {path}")
+    return by_sample

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.annotation import Annotation
+from data.annotation import DETAILS, Annotation, with_details
 from data.errors import InputError, require_file
 from data.naming import named_rows
 from data.ragged import offsets
@@ -65,6 +65,9 @@ def annotation_dataset(annotation: Annotation, transcript: np.ndarray) -> xr.Dat
     rows = annotation.transcripts
     by_row = {"transcript_index": transcript, "exon_count": np.diff(annotation.first_exon)}
     by_row |= {name: rows[name].to_numpy() for name in ("strand", "family")}
+    # A detail that the annotation gives for no transcript is left out, as it is in all of 0.1.0's files.
+    unknown = with_details(rows[["transcript_id"]]).drop(columns="transcript_id")
+    by_row |= {name: rows[name].to_numpy() for name in unknown if (rows[name] != unknown[name]).any()}
     return xr.Dataset(
         {name: ("row", values) for name, values in by_row.items()}
         | {"exon_start": ("exon", annotation.exon_start), "exon_end": ("exon", annotation.exon_end)},
@@ -122,8 +125,9 @@ def stored_annotation(fit: xr.DataTree) -> Annotation:
         end=end[first[1:] - 1],
         length=np.add.reduceat(end - start, first[:-1]),
         family=stored.family.values,
+        **{name: stored[name].values for name in ("transcript_name", *DETAILS) if name in stored},
     )
-    return Annotation(list(stored.contig.values), rows, first, start, end)
+    return Annotation(list(stored.contig.values), with_details(rows), first, start, end)
 
 
 def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Delimited text, read as people save it and written so that names stay text."""
+"""Tables as isopyro writes them, in which names stay text; and the names of columns."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,55 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from data.errors import InputError, require_file
-
-SEPARATORS = "\t,;| "
-PREAMBLE_LINES = 200
-MAX_TABLE_BYTES = 1 << 31
 FORMULA = r"[=+\-@]"  # a spreadsheet computes a cell that starts with one of these
+TOTALS = r"(grand |sub)?totals?:?"  # the label of a spreadsheet's last row
 
 
 def column_key(name: str) -> str:
-    """A column's name without regard to case, spaces or hyphens."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lower())
-
-
-def read_text(path: Path, role: str) -> str:
-    """A UTF-8 file, plain or compressed."""
-    try:
-        with pa.input_stream(require_file(path, role)) as stream:
-            content = b"".join(_limited(stream, f"{role} {path}"))
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{role} {path} is not UTF-8 text: save it as CSV UTF-8") from error
-    except OSError as error:
-        raise InputError(f"{role} {path} is truncated or unreadable: {error}") from error
-
-
-def _limited(stream: IO[bytes], name: str) -> Iterator[bytes]:
-    for _ in range(MAX_TABLE_BYTES >> 24):
-        if not (block := stream.read(1 << 24)):
-            return
-        yield block
-    raise InputError(f"{name} is over the limit of {MAX_TABLE_BYTES >> 30} GiB of text")
-
-
-def split_rows(lines: list[str], separator: str) -> Iterator[list[str]]:
-    """Each line's cells, less the spaces around them and any empty ones at the end."""
-    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        yield cells
-
-
-def find_line(lines: list[str], wanted: Callable[[list[str]], bool]) -> tuple[int, str] | None:
-    """The first line near the top whose cells are `wanted` under some separator, and that separator."""
-    for number, line in enumerate(lines[:PREAMBLE_LINES]):
-        for separator in SEPARATORS:
-            if separator in line and len(line) < csv.field_size_limit() and wanted(*split_rows([line], separator)):
-                return number, separator
-    return None
+    """A column's name without regard to case, or to the spaces, hyphens or points between its words."""
+    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", name).strip().lower())
 
 
 def as_written(name: str) -> str:

@@ -1,5 +1,6 @@
 """What is known before the experiment: a pilot, or the habits of a typical study."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from design.options import TYPICAL_SDS
 from inference.changes.formula import Design, make_design
 from inference.changes.inputs import Inputs
 from models.bias import Bias, gamma_lengths, no_bias
+
+log = logging.getLogger("isopyro")
 
 TYPICAL_GENES, TYPICAL_READ, TYPICAL_DEPTH = 20_000, 100, 2e7
 
@@ -96,6 +99,9 @@ def real_pilot(
             counts = counts.take(columns=np.flatnonzero(design.sides))
             sheet = sheet[design.sides != 0]
             design = make_design(sheet, formula, [design.column, *design.levels])
+        log.info("%s", design.reading)
+    for warning in inputs.warnings:
+        log.warning("%s", warning)
     if fit is None:
         isoforms = guessed_isoforms(annotation, counts, TYPICAL_SPREAD, rng) if annotation else None
         return Pilot(counts, sheet.index, isoforms, design, replicated)

@@ -70,19 +70,20 @@ def discover(
 
     import numpy as np
 
+    from data.alignments.evidence import discard_others
     from data.annotation import read_annotation
     from data.gtf_writing import write_gtf
     from data.naming import gene_rows
     from data.sheet import read_sheet
     from inference.report.contents import of_discovery
-    from inference.running.evidence import choose_store, prune, start_reading
-    from inference.running.output import deliver, staged
+    from inference.running.evidence import choose_store, start_reading
+    from inference.running.output import EVIDENCE, deliver, staged
     from inference.running.results import Result
     from inference.running.workers import open_workers
 
     runs = read_sheet(samples)
     with staged(out, "discover", OUTPUTS) as (draft, scratch), open_workers(threads, device, scheduler) as workers:
-        reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
+        reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), workers)
         known = read_annotation(Path(annotation)) if annotation else None
         chosen = gene_rows(known.transcripts, as_list(genes)) if known and genes else None
 
@@ -102,7 +103,7 @@ def discover(
             write_gtf(draft / "annotation.gtf", extended, np.where(is_new, "isopyro", "known"))
         deliver(result, draft if out else None, of_discovery if report else None)
         if out and evidence is None:
-            prune(out, list(libraries.values()))
+            discard_others(out / EVIDENCE, list(libraries.values()))
     return result
 
 
@@ -118,7 +119,7 @@ def main() -> None:
     add = parser.add_argument_group("input").add_argument
     add("--samples", type=Path, metavar="SHEET", help="with the columns sample and bam")
     add("--annotation", type=Path, metavar="GTF", help="the known transcripts, if any")
-    add("--genome", type=Path, metavar="FASTA", help="for splice motifs and GC bias, and to read CRAM")
+    add("--genome", type=Path, metavar="FASTA", help="for splice motifs and GC bias")
     add("--example", action="store_true", help="search the small study that comes with isopyro")
     add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
     add = parser.add_argument_group("model").add_argument

@@ -59,6 +59,7 @@ def fit(
     out = as_path(out)
     lengths = _fragment_length(as_list(fragment_length))
 
+    from data.alignments.evidence import discard_others
     from data.annotation import read_annotation
     from data.exon_counts import read_exon_counts
     from data.genome import read_exon_bases
@@ -69,8 +70,8 @@ def fit(
     from inference.abundance.quality import review
     from inference.report.contents import of_fit
     from inference.report.multiqc import write_multiqc
-    from inference.running.evidence import choose_store, prune, start_reading
-    from inference.running.output import announce, staged
+    from inference.running.evidence import choose_store, start_reading
+    from inference.running.output import EVIDENCE, announce, staged
     from inference.running.workers import open_workers
 
     runs = None if samples is None else read_sheet(samples)
@@ -82,7 +83,7 @@ def fit(
             counts = read_exon_counts(runs, [Path(path) for path in as_list(exon_counts)], Path(annotation))
             runs, reading = counts.runs, None
         else:
-            reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), genome, workers)
+            reading = start_reading(runs, choose_store(as_path(evidence), out, scratch), workers)
         sheet = covariates(runs)
         transcripts = read_annotation(Path(annotation))
         chosen = gene_rows(transcripts.transcripts, as_list(genes)) if genes else None
@@ -110,7 +111,7 @@ def fit(
                 return result.load()
         write_multiqc(draft / "multiqc", reviewed.libraries)
         if libraries and evidence is None:
-            prune(out, list(libraries.values()))
+            discard_others(out / EVIDENCE, list(libraries.values()))
     return open_fit(out)
 
 
@@ -135,7 +136,7 @@ def main() -> None:
     add = parser.add_argument_group("input").add_argument
     add("--samples", type=Path, metavar="SHEET", help="with the columns sample and bam")
     add("--annotation", type=Path, metavar="GTF", help="GTF or GFF3, plain or gzipped")
-    add("--genome", type=Path, metavar="FASTA", help="to learn priming and GC bias, and to read CRAM")
+    add("--genome", type=Path, metavar="FASTA", help="to learn priming and GC bias")
     add("--exon-counts", type=Path, nargs="*", metavar="PATH", help="in place of BAMs: a table, or DEXSeq's files")
     add("--example", action="store_true", help="fit the small study that comes with isopyro")
     add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")

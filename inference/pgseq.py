@@ -6,6 +6,7 @@ from scipy.special import gammaln, xlogy
 
 from inference.engines.batching import batched
 from inference.engines.mode import Mode, find_mode
+from inference.engines.traces import traced_afresh
 from models.abundance import Locus
 from models.arrays import Array
 from models.pgseq import from_roots, model
@@ -21,6 +22,7 @@ def _climb(root_abundance: Array, root_variance: Array, locus: Locus) -> tuple[M
 _fit = batched(_climb, double=True)
 
 
+@traced_afresh()
 def fit_pgseq(counts: np.ndarray, exon_length: np.ndarray, isoform_map: np.ndarray, depth: np.ndarray) -> xr.Dataset:
     """The abundances m (library, isoform) in counts per kilobase at depth 1, the bias's shape a, and log L.
 

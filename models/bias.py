@@ -10,8 +10,9 @@ A molecule gives the fragment of length f that leaves d5 bases on its 5' side an
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import gammaln
+
+from data.kernels import kernel
 
 MAX_FRAGMENT = 1000  # longer fragments are taken to be as rare as one of this length
 MAX_DISTANCE = 1 << 15  # likewise for distance from an end
@@ -70,7 +71,7 @@ def gamma_lengths(mean: float, sd: float) -> np.ndarray:
     return np.r_[0, np.exp((shape - 1) * np.log(scaled) - scaled - gammaln(shape)) * mean / sd**2]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _encode(bases: np.ndarray, hexamer: np.ndarray, strong: np.ndarray) -> None:
     code = known = count = 0
     for at in range(len(bases)):

@@ -8,8 +8,8 @@ event, all such pairings that were never seen. The rates are those of `models.bi
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from models.bias import MAX_DISTANCE, MAX_FRAGMENT, Bias
 
 FAR = MAX_DISTANCE - 1
@@ -48,7 +48,7 @@ def make_protocol(biases: list[Bias], read_length: int, paired: float) -> Protoc
     )
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def junction_between(first_out: np.ndarray, acceptor: np.ndarray, left: int, right: int) -> int:
     """-1 if there is none."""
     for junction in range(first_out[left], first_out[left + 1]):
@@ -57,7 +57,7 @@ def junction_between(first_out: np.ndarray, acceptor: np.ndarray, left: int, rig
     return -1
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@kernel(fastmath=True, inline="always")
 def _ends(passed: np.ndarray, partner: np.ndarray, end: int, near: int, bases: int, total: int) -> float:
     """The rate of fragments whose `end` lies in the `bases` that begin `near` bases from the molecule's."""
     low = min(near, FAR - bases) if bases < FAR else 0
@@ -66,7 +66,7 @@ def _ends(passed: np.ndarray, partner: np.ndarray, end: int, near: int, bases: i
     ]
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@kernel(fastmath=True, inline="always")
 def _crossing(shorter: np.ndarray, read: int, paired: float, gap: int, bases: int, beyond: int) -> float:
     """The chance that a read crosses a junction, for an end `gap` to `gap + bases` from it, with room `beyond` it."""
     own = min(max(read - gap, 0), bases)
@@ -76,7 +76,7 @@ def _crossing(shorter: np.ndarray, read: int, paired: float, gap: int, bases: in
     return (own + (bases - own) * paired * mate) / bases
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.ndarray, rate: np.ndarray) -> int:
     """Fill the path's events and their rates, and return their number; or -1 if its junctions' strands differ."""
     size, first_out, acceptor, strands, phased, phase, seen, strand, events = graph

@@ -7,8 +7,8 @@ Unspliced molecules are given no bias.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from models.bias import (
     GC_LEVELS,
     MAX_DISTANCE,
@@ -35,7 +35,7 @@ class Exposure(NamedTuple):
     reach: np.ndarray
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _primed_sums(position: np.ndarray, priming: np.ndarray, hexamer: np.ndarray, sums: np.ndarray) -> None:
     """sums[d]: the total rate of ends under d bases from a molecule's end. `hexamer` runs inwards."""
     total, first = 0.0, -PRIMING_OFFSETS[0]
@@ -47,7 +47,7 @@ def _primed_sums(position: np.ndarray, priming: np.ndarray, hexamer: np.ndarray,
         sums[distance + 1] = total
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _pair_up(
     size: int, left: np.ndarray, right: np.ndarray, left_reach: np.ndarray, right_reach: np.ndarray,
     binned_length: np.ndarray, gc: np.ndarray, left_strong: np.ndarray, right_strong: np.ndarray,
@@ -78,7 +78,7 @@ def _pair_up(
                 partner_reach[at] += chance * left[at]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _mass(sums: np.ndarray, reach: np.ndarray, low: int, high: int) -> float:
     """The rate of fragments with an end from `low` to `high` bases in. `reach` runs inwards."""
     total = 0.0
@@ -89,7 +89,7 @@ def _mass(sums: np.ndarray, reach: np.ndarray, low: int, high: int) -> float:
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _expose(
     loci: Loci, sequences: Sequences, position: np.ndarray, position_sums: np.ndarray, priming: np.ndarray,
     gc: np.ndarray, binned_length: np.ndarray, five_prime_share: float, least: float, out: Exposure,

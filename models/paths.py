@@ -7,8 +7,8 @@ starts that give a path form an interval, so its rate is a difference of the cum
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from models.exposure import Loci
 from models.weights import LEVELS
 
@@ -44,7 +44,7 @@ def unmappable(read_length: np.ndarray | float) -> np.ndarray:
     return np.exp(values[part] + (at - knots[part]) * (np.diff(values) / np.diff(knots))[part - 1])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: int, paired: bool, out: Paths) -> int:
     used, at = 0, np.zeros(4, np.int64)
     for isoform in np.flatnonzero(loci.transcript >= 0):

@@ -12,7 +12,13 @@ from scipy.special import exprel
 from models.exposure import LEAST_EXPOSURE
 
 # The weights of the 3' read's touches, of the 5' read's, and of the case that both touch.
-LAYOUTS = {"pairs": (1, 1, -1), "either end": (0.5, 0.5, 0), "3' reads": (1, 0, 0), "5' reads": (0, 1, 0)}
+LAYOUTS = {
+    "pairs": (1, 1, -1),
+    "each mate": (1, 1, 0),
+    "either end": (0.5, 0.5, 0),
+    "3' reads": (1, 0, 0),
+    "5' reads": (0, 1, 0),
+}
 SPREAD = 0.25  # the sd of fragment length over its mean
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(3)
 

@@ -7,8 +7,8 @@ such a factor, so they enter `models.exposure` alone.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from models.bias import MAX_DISTANCE, MAX_FRAGMENT, Bias
 from models.exposure import BIN, Exposure, Loci
 
@@ -23,7 +23,7 @@ class Classes(NamedTuple):
     cells: np.ndarray  # W of each locus in turn, as (class, isoform); each row sums to 1
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _weigh(
     loci: Loci, placed: Placements, exposed: Exposure, length: np.ndarray, position: np.ndarray, sense: float,
     weights: np.ndarray,
@@ -69,7 +69,7 @@ def weigh(loci: Loci, placed: Placements, exposed: Exposure, bias: Bias) -> np.n
     return weights
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _classify(
     first_isoform: np.ndarray, placed: Placements, weights: np.ndarray, bits: np.ndarray, out: Classes,
     slots: np.ndarray, member: np.ndarray,

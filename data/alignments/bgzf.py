@@ -8,9 +8,10 @@ from typing import IO
 import numpy as np
 from deflate import _deflate
 from llvmlite.binding import load_library_permanently
-from numba import njit, types
+from numba import types
 
 from data.errors import InputError
+from data.kernels import kernel
 
 READ_BYTES = 1 << 20
 MAX_BLOCK = 1 << 16
@@ -24,12 +25,12 @@ _close = types.ExternalFunction("libdeflate_free_decompressor", types.void(types
 _gunzip = types.ExternalFunction("libdeflate_gzip_decompress", types.int32(*[types.uintp] * 6))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _two_bytes(raw: np.ndarray, at: int) -> int:
     return int(raw[at]) + 256 * int(raw[at + 1])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find_blocks(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> int:
     """Fill the offsets of the whole blocks in `raw`. Return their number, or -1 if one is malformed."""
     count = 0
@@ -58,7 +59,7 @@ def _find_blocks(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray) -> i
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _inflate_into(raw: np.ndarray, packed: np.ndarray, inflated: np.ndarray, out: np.ndarray) -> bool:
     """True if every block has the length and checksum that it states."""
     state, failed = _open(), 0

@@ -6,7 +6,8 @@ A chain is its last junction plus the number of the chain before it. Chain 0 is 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from data.kernels import kernel
 
 BEFORE, DONOR, ACCEPTOR = range(3)  # the intron is [donor, acceptor), 0-based, whatever the strand
 
@@ -21,14 +22,14 @@ def no_chains(capacity: int = 1 << 16) -> Chains:
     return Chains(np.zeros((capacity, 3), np.int32), np.zeros(2 * capacity, np.int32), np.ones(1, np.int64))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def mix(state: np.uint64, value: int) -> np.uint64:
     """One step of a 64-bit hash."""
     product = (state ^ np.uint64(value)) * np.uint64(0x9E3779B97F4A7C15)
     return product ^ (product >> np.uint64(29))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def extend(links: np.ndarray, slots: np.ndarray, count: np.ndarray, before: int, donor: int, acceptor: int) -> int:
     """The number of chain `before` followed by one more junction. There must be room for a new link."""
     mask = len(slots) - 1
@@ -45,7 +46,7 @@ def extend(links: np.ndarray, slots: np.ndarray, count: np.ndarray, before: int,
     return chain
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _refill(old: np.ndarray, links: np.ndarray, slots: np.ndarray, count: np.ndarray) -> None:
     for chain in range(1, len(old)):
         extend(links, slots, count, old[chain, BEFORE], np.int64(old[chain, DONOR]), old[chain, ACCEPTOR])

@@ -8,30 +8,34 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from data.alignments.chains import Chains, enlarged, extend, mix
 from data.contigs import MAX_COORDINATE
 from data.errors import InputError
+from data.kernels import kernel
 
 PAIRED, UNMAPPED, MATE_UNMAPPED, REVERSE, FIRST, LAST = 0x1, 0x4, 0x8, 0x10, 0x40, 0x80
 SECONDARY, QC_FAIL, SUPPLEMENTARY = 0x100, 0x200, 0x800
 CONSUMES_REFERENCE = 0b110001101  # a bit for each of the CIGAR operations M, D, N, = and X
-SKIP = 3  # the operation N
+DELETION, SKIP = 2, 3  # the operations D and N
+MIN_INTRON = 20  # bases. In a read with no N, a D this long is an intron: BBMap writes them so
 FIXED_BYTES = 36
 MAX_RECORD_BYTES = 1 << 28
 
 READ = np.dtype(
     [
-        ("key", "u8"),  # equal in the two mates of one alignment
-        ("group", "u8"),  # equal in all alignments of a multi-mapped fragment, else 0
+        ("name", "u8"),  # a hash
+        ("stem", "u8"),  # likewise, less a last character that may only tell the mates apart
         ("contig", "i4"),
         ("start", "i4"),
         ("end", "i4"),
         ("chain", "i4"),
+        ("mate_start", "i4"),
         ("flag", "u2"),
-        ("splice_strand", "i1"),  # from the XS tag: 1, -1 or 0
+        ("splice_strand", "i1"),  # the transcript's, by the aligner's tag: 1, -1 or 0
+        ("multi_mapped", "?"),
     ],
     align=True,
 )
@@ -39,7 +43,10 @@ DONE, FULL, MALFORMED = range(3)
 
 _VALUE_BYTES = np.zeros(256, np.int64)
 _VALUE_BYTES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
-_NH, _XS, _CG = (int.from_bytes(tag, "little") for tag in (b"NH", b"XS", b"CG"))
+_NH, _CG = (int.from_bytes(tag, "little") for tag in (b"NH", b"CG"))
+# XS and the specification's TS give a transcript's strand on the genome. minimap2's ts gives it against the read's.
+_XS, _TS, _RELATIVE_TS = (int.from_bytes(tag, "little") for tag in (b"XS", b"TS", b"ts"))
+_MATE_MARKS = np.isin(np.arange(256), list(b"123FRfr"))
 
 
 @intrinsic
@@ -55,11 +62,8 @@ def _load(_context: Any, buffer: Any, at: Any, kind: Any) -> Any:
     return types.int64(buffer, types.int64, kind), generate
 
 
-@njit(cache=True, nogil=True)
-def _hash_name(raw: np.ndarray, at: int, end: int) -> np.uint64:
-    """A name's hash, less any /1 or /2."""
-    if end - at > 2 and raw[end - 2] == ord("/") and ord("1") <= raw[end - 1] <= ord("2"):
-        end -= 2
+@kernel
+def _hash_bytes(raw: np.ndarray, at: int, end: int) -> np.uint64:
     state = np.uint64(end - at)
     while at + 8 <= end:
         state = mix(mix(state, _load(raw, at, np.int64)), 0)
@@ -70,9 +74,28 @@ def _hash_name(raw: np.ndarray, at: int, end: int) -> np.uint64:
     return mix(mix(state, tail), 0)
 
 
-@njit(cache=True, nogil=True)
-def _scan_tags(raw: np.ndarray, at: int, end: int) -> tuple[bool, int, int, int]:
-    """Whether the tags are well formed; then NH, the XS strand and where CG's length stands (or 0)."""
+@kernel
+def _hash_name(raw: np.ndarray, at: int, end: int) -> tuple[np.uint64, np.uint64]:
+    """A read's `name` and `stem`. A /1 or /2 is no part of either, but a .1 may number the fragment or the mate."""
+    if end - at > 2 and raw[end - 2] == ord("/") and ord("1") <= raw[end - 1] <= ord("2"):
+        end -= 2
+    marked = end > at and _MATE_MARKS[raw[end - 1]]
+    stem = _hash_bytes(raw, at, end - marked)
+    return mix(mix(stem, _load(raw, end - 1, np.uint8)), 0) if marked else stem, stem
+
+
+@kernel
+def _gap_operation(raw: np.ndarray, cigar: int, operations: int) -> int:
+    """The operation with which a read writes its introns."""
+    for index in range(operations):
+        if raw[cigar + 4 * index] & 15 == SKIP:
+            return SKIP
+    return DELETION
+
+
+@kernel
+def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool, int, int, int]:
+    """Whether the tags are well formed; then NH, the transcript's strand and where CG's length stands (or 0)."""
     copies, strand, long_cigar = 1, 0, 0
     while at + 4 <= end:
         tag = _load(raw, at, np.uint16)
@@ -90,13 +113,14 @@ def _scan_tags(raw: np.ndarray, at: int, end: int) -> tuple[bool, int, int, int]
             break
         elif tag == _NH:
             copies = _load(raw, at, np.uint8) if size == 1 else _load(raw, at, np.uint16)
-        elif tag == _XS and kind == ord("A"):
-            strand = int(raw[at] == ord("+")) - int(raw[at] == ord("-"))
+        elif kind == ord("A") and tag in (_XS, _TS, _RELATIVE_TS):
+            stated = int(raw[at] == ord("+")) - int(raw[at] == ord("-"))
+            strand = -stated if reverse and tag == _RELATIVE_TS else stated
         at += size
     return at == end, copies, strand, long_cigar
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _parse(
     raw: np.ndarray, contigs: int, reads: np.ndarray, links: np.ndarray, slots: np.ndarray, used: np.ndarray
 ) -> tuple[int, int, int, int]:
@@ -113,7 +137,7 @@ def _parse(
         bases = _load(raw, at + 20, np.uint32)
         cigar = at + FIXED_BYTES + _load(raw, at + 12, np.uint8)
         tags = cigar + 4 * operations + (bases + 1) // 2 + bases
-        sound, copies, splice_strand, long_cigar = _scan_tags(raw, tags, end)
+        sound, copies, splice_strand, long_cigar = _scan_tags(raw, tags, end, flag & REVERSE != 0)
         if not sound or contig >= contigs:
             return MALFORMED, at, count, filtered
 
@@ -126,27 +150,27 @@ def _parse(
             at = end
             continue
 
-        name = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
+        name, stem = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
         if long_cigar:
             cigar = long_cigar + 4
             operations = _load(raw, long_cigar, np.uint32)
         if count == len(reads) or used[0] + operations > len(links):
             return FULL, at, count, filtered
         position, junctions = start, 0
+        gap = _gap_operation(raw, cigar, operations)
         for index in range(operations):
             operation = _load(raw, cigar + 4 * index, np.uint32)
             length = (operation >> 4) * (CONSUMES_REFERENCE >> (operation & 15) & 1)
-            if operation & 15 == SKIP and length:
+            if operation & 15 == gap and length >= (1 if gap == SKIP else MIN_INTRON):
                 junctions = extend(links, slots, used, junctions, position, position + length)
             position += length
         if position > MAX_COORDINATE:
             return MALFORMED, at, count, filtered
 
         read = reads[count]
-        # A fragment has one primary pair, but its secondary pairs differ only in where they lie.
-        place = start + _load(raw, at + 28, np.int32) + (contig << 33)
-        read["key"] = mix(name, place) if flag & SECONDARY else name
-        read["group"] = name | np.uint64(1) if copies > 1 else np.uint64(0)
+        read["name"], read["stem"] = name, stem
+        read["multi_mapped"] = copies > 1
+        read["mate_start"] = _load(raw, at + 28, np.int32)
         read["contig"] = contig
         read["start"] = start
         read["end"] = position

@@ -14,6 +14,8 @@ import pysam
 from data.errors import InputError, require_file
 
 _CONVERT = "import sys, pysam; pysam.view('-u', '--no-PG', *sys.argv[1:], catch_stdout=False)"
+# All of htslib's fields but the bases and their qualities, so that a CRAM is read without its reference.
+_FIELDS = ["--input-fmt-option", "required_fields=0x9ff", "--input-fmt-option", "decode_md=0"]
 
 
 class Header(NamedTuple):
@@ -36,14 +38,13 @@ def read_header(path: Path) -> Header:
 
 
 @contextmanager
-def bam_bytes(path: Path, header: Header, genome: Path | None) -> Iterator[IO[bytes]]:
+def bam_bytes(path: Path, header: Header) -> Iterator[IO[bytes]]:
     """The file itself if it is BAM; else what htslib makes of it, in a process of its own."""
     if header.is_bam:
         with path.open("rb") as stream:
             yield stream
         return
-    reference = ["-T", str(genome.resolve())] if genome else []
-    command = [sys.executable, "-P", "-c", _CONVERT, *reference, str(path.resolve())]
+    command = [sys.executable, "-P", "-c", _CONVERT, *_FIELDS, str(path.resolve())]
     offline = os.environ | {"REF_PATH": os.devnull}  # so that htslib asks no server for a CRAM's reference
     with (
         tempfile.TemporaryFile() as complaints,
@@ -59,4 +60,4 @@ def bam_bytes(path: Path, header: Header, genome: Path | None) -> Iterator[IO[by
             if process.wait() and at_end:
                 complaints.seek(0)
                 cause = complaints.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise InputError(f"it is truncated, corrupt, or a CRAM that needs its --genome ({cause})")
+                raise InputError(f"it is truncated or corrupt ({cause})")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pysam
-from numba import njit
 
 from data.alignments.records import FIRST, LAST, PAIRED, REVERSE, SKIP
 from data.annotation import Annotation
 from data.contigs import CONTIG_STRIDE
+from data.kernels import kernel
 from data.ragged import offsets
 
 PROPER, MATE_REVERSE = 0x2, 0x20
@@ -66,14 +66,14 @@ def reads_of(
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _put(out: np.ndarray, at: int, value: int) -> int:
     for byte in range(4):
         out[at + byte] = value >> 8 * byte & 255
     return at + 4
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _index_bin(start: int, end: int) -> int:
     for shift in range(14, 29, 3):
         if start >> shift == (end - 1) >> shift:
@@ -81,7 +81,7 @@ def _index_bin(start: int, end: int) -> int:
     return 0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _encode(reads: Reads, start: np.ndarray, passed: np.ndarray, bases: np.ndarray, out: np.ndarray) -> int:
     at = 0
     for read in range(len(reads.first)):

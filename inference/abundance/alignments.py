@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from data.agreement import absence_warnings, require_same_names
 from data.alignments.evidence import Evidence
 from data.annotation import Annotation
 from data.contigs import match_builds
@@ -61,7 +62,7 @@ class AlignedStudy(NamedTuple):
         return Batch(loci, [count(library) for library in self.libraries], exons, introns)
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        evidence, _, _, learned, bases = zip(*self.libraries, strict=True)
+        evidence, contigs, _, learned, bases = zip(*self.libraries, strict=True)
         short = np.where([isinstance(bias, Bias) for bias in learned], 1, np.nan)
         biases = [bias if isinstance(bias, Bias) else no_bias(np.ones(MAX_FRAGMENT + 1)) for bias in learned]
         columns = dict(zip(FATES, fates.T, strict=True)) | {
@@ -77,6 +78,7 @@ class AlignedStudy(NamedTuple):
             "fragment_sd": short * [bias.sd_length for bias in biases],
             "fragment_basis": list(bases),
             "read_length": [library.read_length for library in self.libraries],
+            "unmated": [own.unmated for own in evidence],
         }
         tables = {
             "length_chance": (("library", "fragment_length"), [bias.length for bias in biases]),
@@ -85,7 +87,14 @@ class AlignedStudy(NamedTuple):
             "priming_bias": (("library", "end", "offset", "hexamer"), [bias.priming for bias in biases]),
         }
         coordinates = {"end": ["5'", "3'"], "distance": DISTANCES, "offset": list(PRIMING_OFFSETS)}
-        return xr.Dataset({name: ("library", values) for name, values in columns.items()} | tables, coordinates)
+        variables = {name: ("library", values) for name, values in columns.items()} | tables
+        return xr.Dataset(variables, coordinates, {"warnings": "\n".join(absence_warnings(self.annotation, contigs))})
+
+
+def _match(annotation: Annotation, evidence: Evidence, source: str) -> np.ndarray:
+    found = match_builds(annotation.contigs, annotation.exon_end, evidence.contigs, evidence.lengths, source)
+    require_same_names(annotation, found, evidence.reference(), source)
+    return found
 
 
 def learn_libraries(
@@ -96,11 +105,7 @@ def learn_libraries(
     workers: Workers,
 ) -> tuple[np.ndarray, list[Library]]:
     """The rough depth at each transcript, and each library's strandedness, fragment lengths and bias."""
-    ends = annotation.exon_end
-    contigs = [
-        match_builds(annotation.contigs, ends, own.contigs, own.lengths, f"sample {name}")
-        for name, own in evidence.items()
-    ]
+    contigs = [_match(annotation, own, f"sample {name}") for name, own in evidence.items()]
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
     loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
     shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)

@@ -46,7 +46,10 @@ class Study(Protocol):
         """The loci of the annotation's `rows`, and each library's counts in them."""
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        """What is known of each library, given its `fates` (library, fate) over all loci."""
+        """What is known of each library, given its `fates` (library, fate) over all loci.
+
+        The attribute `warnings` has a line for each doubt about the inputs.
+        """
 
 
 def exon_table(start: np.ndarray, end: np.ndarray, strand: np.ndarray, genome: ExonBases | None) -> pd.DataFrame:

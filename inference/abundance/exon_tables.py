@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from data.agreement import Reference, absence_warnings, require_same_names
 from data.annotation import Annotation
-from data.contigs import CONTIG_STRIDE, match_contigs
+from data.contigs import CONTIG_STRIDE, MAX_COORDINATE, match_contigs
 from data.errors import InputError
 from data.exon_counts import ExonCounts
 from data.genome import ExonBases
@@ -15,7 +16,7 @@ from data.loci import Loci, bases_before, cells, make_loci
 from data.placement import FATES, find_loci
 from data.ragged import offsets, owners
 from inference.abundance.counts import Batch, Counts, exon_table
-from inference.learning.touching import Reach, learn_touching
+from inference.learning.touching import Reach, learn_touching, possible_layouts
 from inference.running.workers import Shared, Workers
 from models.touches import Touching, effective_length, touches
 from models.weights import Classes
@@ -80,6 +81,7 @@ class TabledStudy(NamedTuple):
     bins: pd.DataFrame  # on the common axis
     counts: np.ndarray  # (library, bin)
     touching: list[Touching]
+    warnings: list[str]
 
     def batch(self, rows: np.ndarray) -> Batch:
         layout = _lay_out(self.annotation, self.bins, rows)
@@ -91,7 +93,8 @@ class TabledStudy(NamedTuple):
     def describe(self, fates: np.ndarray) -> xr.Dataset:
         learned = pd.DataFrame(self.touching).rename(columns={"fragment_length": "fragment_mean"})
         columns = {"assigned": fates[:, 0].round(), "table_counts": self.counts.sum(axis=1, dtype=float), **learned}
-        return xr.Dataset({name: ("library", np.asarray(values)) for name, values in columns.items()})
+        variables = {name: ("library", np.asarray(values)) for name, values in columns.items()}
+        return xr.Dataset(variables, attrs={"warnings": "\n".join(self.warnings)})
 
 
 def learn_tables(
@@ -104,6 +107,9 @@ def learn_tables(
     """Learn each library's read layout from the genes that have one isoform."""
     codes, names = pd.factorize(tables.bins.contig)
     found = match_contigs(annotation.contigs, list(names), "the exon counts")
+    reads = np.bincount(codes, tables.counts.sum(axis=0))
+    reference = Reference(list(names), np.full(len(names), MAX_COORDINATE), reads)
+    require_same_names(annotation, found, reference, "the table of exon counts")
     origin = np.full(len(names), -CONTIG_STRIDE)
     origin[found[found >= 0]] = np.flatnonzero(found >= 0) * CONTIG_STRIDE
     bins = tables.bins.assign(start=tables.bins.start + origin[codes], end=tables.bins.end + origin[codes])
@@ -119,6 +125,10 @@ def learn_tables(
     alone = np.bincount(locus, loci.transcript >= 0)[locus[isoform]] == 1
     reach = Reach(*(values[alone] for values in layout.reach))
     arguments = Shared(reach), Shared(isoform[alone]), tables.counts[:, own[alone]], Shared(fragment_length)
-    touching = list(workers.map("Learning the reads' layout", learn_touching, *arguments))
+    layouts = Shared(possible_layouts(tables.command))
+    touching = list(workers.map("Learning the reads' layout", learn_touching, *arguments, layouts))
     depth = np.bincount(loci.transcript[isoform], tables.counts.mean(axis=0)[own] > 0, len(annotation.transcripts))
-    return TabledStudy(annotation, depth, genome, bins, tables.counts, touching)
+    warnings = absence_warnings(annotation, [found])
+    if tables.command and tables.command.may_count_mates:
+        warnings.append("featureCounts ran without -p, so the reads are taken as single. If they are paired, add -p.")
+    return TabledStudy(annotation, depth, genome, bins, tables.counts, touching, warnings)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from data.loci import Loci
 from data.ragged import offsets, owners
 from inference.abundance.counts import Counts
@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
         return len(set(self.members))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill(
     cells: np.ndarray, first: np.ndarray, columns: np.ndarray, members: np.ndarray, at: int, out: np.ndarray
 ) -> None:

@@ -7,27 +7,62 @@ import pandas as pd
 import xarray as xr
 
 from data.errors import first_few
-from data.store import library_figures
+from data.store import library_figures, stored_samples
 from inference.running.results import Result
+from inference.sample_checks import (
+    MIN_GENES,
+    failure_warnings,
+    following_warnings,
+    has_failed,
+    quality_figures,
+    resemblance_warnings,
+    resembled_labels,
+    three_prime_bias,
+)
 
 FATES = ("assigned", "multi_mapped", "intronic", "incompatible", "intergenic", "filtered")
-NEAR, FAR = 200, 2000  # bases from the 3' end, between which coverage is compared
-DEGRADED, MORE_DEGRADED = 5.0, 2.0  # that ratio itself, and against the other libraries'
+DEGRADED, MORE_DEGRADED = 5.0, 2.0  # the 3' bias itself, and against the other libraries'
 LEAST_ASSIGNED, OUTLIER, MOST_R_HAT = 0.5, 3.0, 1.05
+DEEP_GENES, DEEP_FRAGMENTS = 1000, 10  # the most genes by which libraries are compared, and the median that each needs
+MOSTLY = 0.9  # the share of those genes that must show a library's distance
+MANY_UNMATED = 0.25  # of a library's fragments
 
 
-def _isolation(counts: np.ndarray) -> np.ndarray:
-    """Each library's squared distance from its nearest neighbour, over the usual one."""
-    logs = np.log(counts[:, np.argsort(-counts.sum(axis=0))[:1000]] + 1)
-    logs -= logs.mean(axis=1, keepdims=True)
+def _log_expression(counts: np.ndarray) -> np.ndarray:
+    """Of the deepest genes (library, gene), each library scaled to the others."""
+    counts = counts[:, np.argsort(-counts.sum(axis=0))[:DEEP_GENES]]
+    logs = np.log(counts[:, np.median(counts, axis=0) >= DEEP_FRAGMENTS] + 1)
+    return logs - np.median(logs - logs.mean(axis=0), axis=1, keepdims=True) if logs.size else logs
+
+
+def _isolation(logs: np.ndarray) -> np.ndarray:
+    """Each library's squared distance from its nearest neighbour, over the usual one, less its most unlike genes."""
     squares = (logs**2).sum(axis=1)
-    nearest = (squares[:, None] + squares - 2 * logs @ logs.T + np.diag(np.full(len(logs), np.inf))).min(axis=1)
-    return nearest / (np.median(nearest) + 1e-9)
+    nearest = (squares[:, None] + squares - 2 * logs @ logs.T + np.diag(np.full(len(logs), np.inf))).argmin(axis=1)
+    distance = np.sort((logs - logs[nearest]) ** 2, axis=1)[:, : int(MOSTLY * logs.shape[1])].sum(axis=1)
+    return distance / (np.median(distance) + 1e-9)
 
 
-def _library_warnings(libraries: pd.DataFrame, counts: np.ndarray) -> Iterator[tuple[pd.Series | np.ndarray, str]]:
-    if len(libraries) > 3:
-        yield _isolation(counts) > OUTLIER, "unlike every other sample: an outlier, unless it is alone of its kind"
+def _study_warnings(counts: pd.DataFrame, figures: pd.DataFrame, condition: pd.Series | None) -> Iterator[str]:
+    """Of libraries against each other. `counts` is (sample, gene)."""
+    depth = counts.sum(axis=1)
+    yield from failure_warnings(depth)
+    sound = ~has_failed(depth)
+    logs = _log_expression(counts[sound].to_numpy())
+    if len(logs) > 3 and logs.shape[1] >= MIN_GENES and len(alone := depth[sound].index[_isolation(logs) > OUTLIER]):
+        yield f"{first_few(alone)}: unlike every other sample: an outlier, unless it is alone of its kind."
+    if condition is None or not 1 < condition.nunique() < len(condition):
+        return
+    yield from resemblance_warnings(condition[sound], resembled_labels(logs.T, condition[sound]))
+    levels = condition[condition.duplicated()].unique()
+    each_against_the_rest = (np.c_[np.ones(len(depth)), condition == level] for level in levels)
+    figures = figures.assign(fragments=depth)
+    yield from dict.fromkeys(
+        warning for design in each_against_the_rest for warning in following_warnings(figures, design, "condition")
+    )
+
+
+def _library_warnings(libraries: pd.DataFrame) -> Iterator[tuple[pd.Series, str]]:
     if "strandedness" not in libraries:
         return
     ratio = libraries.three_prime_bias
@@ -49,6 +84,10 @@ def _library_warnings(libraries: pd.DataFrame, counts: np.ndarray) -> Iterator[t
         "under half of the fragments lie on annotated transcripts",
     )
     yield (
+        libraries.unmated > MANY_UNMATED * libraries.fragments,
+        "many paired reads have no mate in the file, and count as single reads. Were their mates filtered out?",
+    )
+    yield (
         libraries.fragment_basis == "default",
         "too few reads to learn fragment lengths from, so a mean of 200 is assumed. --fragment-length sets it",
     )
@@ -61,12 +100,12 @@ def review(fit: xr.DataTree) -> Result:
     counts = fit["unpooled"].gene_counts.values
     libraries = library_figures(stored)
     if "position_bias" in stored:
-        near, far = stored.position_bias.sel(end="3'").sel(distance=[NEAR, FAR], method="nearest").values.T
-        libraries["three_prime_bias"] = near / far
+        libraries["three_prime_bias"] = three_prime_bias(stored)
+    by_sample = pd.DataFrame(counts, libraries.index)
     warnings = [
-        f"{first_few(libraries.index[flagged])}: {text}."
-        for flagged, text in _library_warnings(libraries, counts)
-        if flagged.any()
+        *stored.attrs["warnings"].splitlines(),
+        *_study_warnings(by_sample, quality_figures(stored), stored_samples(fit).get("condition")),
+        *(f"{first_few(libraries.index[own])}: {text}." for own, text in _library_warnings(libraries) if own.any()),
     ]
     for flagged, text in [
         (~genes.converged, "the fit did not converge"),

@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from inference.changes.censored_fit import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
 from inference.changes.permutations import p_value, screen
 from inference.engines.batching import chunk_size, map_chunks, stack, take
+from inference.engines.traces import traced_afresh
 from models.censored import Gene, sizes
 
 UNREMARKABLE = 0.1  # the score test's p-value, above which it stands and no relabelling is fitted
@@ -154,6 +155,7 @@ def misfit_p_values(full: Estimate) -> np.ndarray:
     return 2 * ndtr(-np.abs(effects) / np.sqrt(strays * (response**2).sum(axis=0) + 1e-12))
 
 
+@traced_afresh()
 def estimate_paper(
     counts: np.ndarray, lengths: np.ndarray, total: np.ndarray, gc: np.ndarray, group: np.ndarray, bounds: Bounds
 ) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Each row reduced to a `Contrast` by weighted regression."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from models.regression import regress
 CELLS = 1 << 20  # of the rows' covariance matrices, at a time
 LEAST_VARIANCE = 1e-5
 IMAGINED_DEGREES = 4  # that draw a first estimate of a row's variance towards the usual one
+NEWTON_STEPS, LONGEST_STEP, LEAST_SLOPE = 3, 2.0, 0.3  # of the fit with no effect
+SIGHTED = 0.5  # of a typical library's slope: with as much, a library gives a whole degree of freedom
+LEAST_SD = 0.2  # between the nodes from which a slope is found; closer ones would show the rounding of a table
 
 
 class Rows(NamedTuple):
@@ -20,26 +24,62 @@ class Rows(NamedTuple):
     error: np.ndarray
     variance: np.ndarray  # (row, 1) a first estimate
     level: np.ndarray  # (row,)
+    degrees: np.ndarray  # (row,) of freedom
 
 
-def prepare(measured: Measured | Usage, design: np.ndarray, values: np.ndarray | None = None) -> Rows:
-    """Errors are those expected under the fit: errors taken from the counts themselves would favour high counts.
-
-    `values` stand in for the measured ones, if they have been adjusted.
-    """
+def _first_variance(values: np.ndarray, error: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Of each row (row, 1) beyond its measurement `error`, by moments, drawn towards that of the precise rows."""
     hat = design @ np.linalg.pinv(design)
     degrees = len(design) - design.shape[1]
-    plain = measured.values
-    error = measured.error(plain @ hat)
-    values = plain if values is None else values
     own = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
     precise = error.mean(axis=1) <= np.quantile(error.mean(axis=1), 0.3)
-    variance = (degrees * own.clip(0) + IMAGINED_DEGREES * np.median(own[precise].clip(0))) / (
-        degrees + IMAGINED_DEGREES
-    )
+    variance = degrees * own.clip(0) + IMAGINED_DEGREES * np.median(own[precise].clip(0))
+    return variance[:, None] / (degrees + IMAGINED_DEGREES) + LEAST_VARIANCE
+
+
+def _null_fit(measured: Measured | Usage, sd: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """The log expression (row, library) at which the values are as expected, if there is no effect."""
+    values = measured.values
+    others = design[:, :-1] if design.shape[1] > 1 else design  # a study of one group has no effect to leave out
+    inverse = np.linalg.pinv(others).T
+
+    def projected(values: np.ndarray) -> np.ndarray:
+        return values @ inverse @ others.T
+
+    truth = projected(values)
+    for _ in range(NEWTON_STEPS):
+        mean, slope = _response(measured, truth, sd)
+        step = projected(values - mean) / projected(slope).clip(LEAST_SLOPE)
+        truth += projected(step.clip(-LONGEST_STEP, LONGEST_STEP))
+    return truth
+
+
+def _response(measured: Measured | Usage, truth: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values' mean where the log expression scatters about `truth`, by two nodes; and its slope."""
+    low, high = measured.expected(truth - sd), measured.expected(truth + sd)
+    return (low + high) / 2, (high - low) / (2 * sd)
+
+
+def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np.ndarray], np.ndarray]) -> Rows:
+    """Each row's values as they would be at one depth, and then as `adjust` leaves them.
+
+    The log of a small count lies above the log of its mean, so a shallow library looks high. That excess is found under
+    the fit with no effect, and exchanged for a typical library's. Errors are those expected under the whole design:
+    errors taken from the counts themselves would favour high counts.
+    """
+    plain = measured.values
+    hat = design @ np.linalg.pinv(design)
+    error = measured.error(plain @ hat)
+    sd = np.sqrt(_first_variance(plain, error, design)).clip(LEAST_SD)
+    truth = _null_fit(measured, sd, design)
+    (mean, slope), (typical, typical_slope) = (_response(own, truth, sd) for own in (measured, measured.typical()))
+    values = adjust(plain - mean + typical)
+    # A library whose value hardly follows the truth, for want of fragments, shows nothing of a row's variance.
+    blind = (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
+    degrees = (len(design) - design.shape[1] - blind @ (1 - np.diag(hat))).clip(1)
     depth = measured.fragments.mean(axis=1)
     level = np.searchsorted(np.sort(depth), depth) / len(depth)
-    return Rows(values, error, variance[:, None] + LEAST_VARIANCE, level)
+    return Rows(values, error, _first_variance(values, error, design), level, degrees)
 
 
 def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
@@ -51,6 +91,5 @@ def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Con
         fitted = regress(rows.values[at : at + size], weights[at : at + size], design)
         parts.append([fitted.coefficients[:, -1], fitted.covariance[:, -1, -1] + added_variance, fitted.squares + 1e-6])
     assumed = 1 / weights.mean(axis=1)
-    degrees = np.full(len(weights), len(design) - design.shape[1])
-    columns = *np.concatenate(parts, axis=1), degrees, assumed - rows.variance[:, 0], assumed, rows.level
+    columns = *np.concatenate(parts, axis=1), rows.degrees, assumed - rows.variance[:, 0], assumed, rows.level
     return Contrast(*(np.asarray(column, np.float32) for column in columns))

@@ -64,6 +64,7 @@ def _isoform_calls(
     judged: dict[str, Judged],
     floors: dict[str, float],
     gene: np.ndarray,
+    has_gene: np.ndarray,
     measured: Measured,
     support: np.ndarray | None,
 ) -> dict[str, pd.DataFrame]:
@@ -73,12 +74,13 @@ def _isoform_calls(
     share = shares(gene, measured.molecules.mean(axis=1) + 1e-20)
     own, usage = judged["transcripts"], judged["usage"]
     combined = share_evidence(own, judged["genes"], usage, gene, share, presence(np.nan_to_num(support)))
+    transcripts = Verdict(*np.where(has_gene, combined.transcripts, own.verdict))
     several = np.bincount(gene, usage.tested) > 0
     by_gene = np.ones(len(several))
     by_gene[several] = np.maximum(false_shares(combined.gene_usage[several]), floors["usage"])
     floor = min(floors["transcripts"], 2 * floors["genes"], 2 * floors["usage"])
     return {
-        "transcripts": _calls(combined.transcripts, own.tested, floor),
+        "transcripts": _calls(transcripts, own.tested, floor),
         "usage": _calls(combined.usage, usage.tested, floors["usage"]).assign(gene_qvalue=by_gene[gene[usage.tested]]),
     }
 
@@ -97,5 +99,6 @@ def analyse(
     name = tables.coarsest
     results = {name: _calls(judged[name].verdict, judged[name].tested, floors[name])}
     if tables.gene is not None:
-        results |= _isoform_calls(judged, floors, tables.gene, tables.measured("transcripts"), support)
+        has_gene = tables.by_name["genes"].labels.index.notna()[tables.gene]
+        results |= _isoform_calls(judged, floors, tables.gene, has_gene, tables.measured("transcripts"), support)
     return Analysis(results, {name: own for name, own in learned.items() if own})

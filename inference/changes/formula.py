@@ -6,21 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, ModelMatrix
-from formulaic.errors import FormulaicError
 
 from data.errors import InputError, first_few
-from data.tables import column_key
-
-_REFERENCE = (
-    r"(?i)control|ctrl|ctl|untreated|unstimulated|wt|wild.?type|normal|healthy|mock|vehicle|dmso|baseline|"
-    r"none|naive|no|false|pre|before"
+from inference.changes.covariates import (
+    REFERENCE,
+    as_labels,
+    as_numbers,
+    as_written_suggests,
+    is_named_quantity,
+    recur_like_ids,
 )
-_LABELS = (
-    r"(^|_)(id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|"
-    r"condition|group)(_|\d|$)"
-)
-_FUNCTIONS = {"number": lambda values: values.astype(float)}  # that a formula may use, beside formulaic's
+from inference.changes.terms import Terms, find_name, read_terms
 
 
 class Design(NamedTuple):
@@ -28,6 +24,7 @@ class Design(NamedTuple):
     covariates: pd.DataFrame  # those in the formula, as categories or numbers
     column: str  # the one contrasted
     levels: tuple[str, str] | None  # the effect is the first less the second; else it is a slope
+    averaged_over: tuple[str, ...] = ()  # the columns that it interacts with
 
     @property
     def degrees(self) -> int:
@@ -35,9 +32,19 @@ class Design(NamedTuple):
 
     @property
     def direction(self) -> str:
+        averaged = f", averaged over {' and '.join(self.averaged_over)}" if self.averaged_over else ""
         if self.levels is None:
-            return f"log2 change per unit of {self.column}"
-        return f"log2 of {self.levels[0]} over {self.levels[1]} ({self.column})"
+            return f"log2 change per unit of {self.column}{averaged}"
+        return f"log2 of {self.levels[0]} over {self.levels[1]} ({self.column}){averaged}"
+
+    @property
+    def reading(self) -> str:
+        """How each column was taken, in a sentence."""
+        kinds = [
+            f"{name} as labels ({values.nunique()} levels)" if values.dtype == "category" else f"{name} as a slope"
+            for name, values in self.covariates.items()
+        ]
+        return f"The design takes {', '.join(kinds)}."
 
     @property
     def sides(self) -> np.ndarray:
@@ -46,34 +53,6 @@ class Design(NamedTuple):
         if self.levels is None:
             return np.zeros(len(values), int)
         return np.select([values == self.levels[0], values == self.levels[1]], [1, -1])
-
-
-def _typed(name: str, values: pd.Series) -> pd.Series:
-    """Numbers, unless they look like labels: by the column's name, or as consecutive codes that each recur."""
-    if len(blank := values.index[values == ""]):
-        raise InputError(f"the sample sheet gives no {name} for {first_few(blank)}")
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    if numbers.notna().mean() > 0.5 and numbers.nunique() > 2 and not re.search(_LABELS, column_key(name)):
-        if not np.isfinite(numbers).all():
-            raise InputError(
-                f"{name} is a number in most samples, but {values[~np.isfinite(numbers)].iloc[0]!r} in "
-                f"{values.index[~np.isfinite(numbers)][0]}"
-            )
-        if not ((np.diff(np.unique(numbers)) == 1).all() and numbers.value_counts().min() > 1):
-            return numbers.astype(float)
-    levels = pd.Index(values.unique())
-    if len(alike := levels[levels.str.lower().duplicated(keep=False)]):
-        raise InputError(f"{name} has the levels {first_few(alike)}, which differ only in letter case: make them agree")
-    return values.astype(pd.CategoricalDtype(levels))
-
-
-def _find(name: str, choices: Sequence[str], kind: str) -> str:
-    found = [choice for choice in choices if choice == name] or [
-        choice for choice in choices if column_key(choice) == column_key(name)
-    ]
-    if not found:
-        raise InputError(f"there is no {kind} called {name}; there are {', '.join(choices) or 'none'}")
-    return found[0]
 
 
 def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
@@ -85,14 +64,12 @@ def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
             )
         return None
     levels = list(values.cat.categories)
-    if len(levels) < 2:
-        raise InputError(f"every sample has the same {values.name}, {levels[0]}: there is nothing to compare")
     if named:
-        first, second = (_find(level, levels, f"level of {values.name}") for level in named)
+        first, second = (find_name(level, levels, f"level of {values.name}") for level in named)
         if first == second:
             raise InputError("--contrast needs two different levels")
         return first, second
-    reference = next((level for level in levels if re.fullmatch(_REFERENCE, level)), levels[0])
+    reference = next((level for level in levels if re.fullmatch(REFERENCE, level)), levels[0])
     return next(level for level in levels if level != reference), reference
 
 
@@ -115,26 +92,6 @@ def _confounded(covariates: pd.DataFrame, column: str) -> str:
     return " and ".join(map(str, needed))
 
 
-def _is_wrapped(function: str, column: str, formula: str) -> bool:
-    return bool(re.search(rf"\b{function}\(\s*`?{re.escape(column)}\b", formula))
-
-
-def _parse(samples: pd.DataFrame, formula: str) -> tuple[pd.DataFrame, ModelMatrix]:
-    """The columns that the formula names, in the order written; and its matrix."""
-    try:
-        parsed = Formula(formula if "~" in formula else f"~ {formula}")
-        if not (written := sorted(map(str, parsed.required_variables), key=formula.rfind)):
-            raise InputError("--design names no column of the sample sheet")
-        covariates = pd.DataFrame(index=samples.index)
-        for name in written:
-            values = samples[_find(name, list(samples.columns), "column of the sample sheet")]
-            covariates[name] = values.astype("category") if _is_wrapped("C", name, formula) else _typed(name, values)
-        return covariates, parsed.get_model_matrix(covariates, output="numpy", context=_FUNCTIONS)
-    except (FormulaicError, SyntaxError, AttributeError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"--design {formula!r} is not a formula like '~ batch + condition': {cause}") from error
-
-
 def _rotate(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
     """The same model, with `wanted` . coefficients as its last coefficient; None if that cannot be estimated."""
     size = np.abs(matrix).max(axis=0) + 1e-300
@@ -148,30 +105,70 @@ def _rotate(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
     return np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect]
 
 
+def _matrix(terms: Terms, covariates: pd.DataFrame, column: str, levels: tuple[str, str] | None) -> np.ndarray | None:
+    """The design's, or None if `column` is confounded.
+
+    The effect is the mean over the samples of what a change in that column would do to each.
+    """
+    full = terms.evaluate(covariates)
+    matrix = np.asarray(full, float)
+    if len(bad := covariates.index[~np.isfinite(matrix).all(axis=1)]):
+        raise InputError(f"--design {terms.written!r} has no finite value for the sample {first_few(bad)}")
+
+    def rows_at(values: object) -> np.ndarray:
+        changed = covariates.copy()
+        changed[column] = pd.Series(values, covariates.index, covariates[column].dtype)
+        return np.asarray(terms.evaluate(changed, full), float)
+
+    if levels:
+        change = rows_at(levels[0]) - rows_at(levels[1])
+    else:  # half a unit each way, but a spline has no value beyond the samples' range
+        own = covariates[column]
+        high, low = ((own + step).clip(own.min(), own.max()) for step in (0.5, -0.5))
+        change = (rows_at(high) - rows_at(low)) / (high - low).to_numpy()[:, None]
+    # Every row has a level of its own, whether or not the formula has an intercept.
+    return _rotate(np.c_[np.ones(len(matrix)), matrix], np.r_[0, change.mean(axis=0)])
+
+
+def _has_replicates(matrix: np.ndarray | None) -> bool:
+    return matrix is not None and len(matrix) > matrix.shape[1]
+
+
+def _with_ids_as_labels(
+    terms: Terms, samples: pd.DataFrame, covariates: pd.DataFrame, column: str, levels: tuple[str, str] | None
+) -> pd.DataFrame:
+    """Labels allow for all that a slope would, and for pairing too. So numbers that may be ids are taken as labels."""
+    for name in covariates.columns.drop(column):
+        if covariates[name].dtype != "category" and terms.is_bare(name) and recur_like_ids(covariates[name]):
+            labelled = covariates.copy()
+            labelled[name] = as_labels(samples[name])
+            if _has_replicates(_matrix(terms, labelled, column, levels)):
+                covariates = labelled
+            elif not is_named_quantity(name):
+                raise InputError(
+                    f"the numbers in {name} recur as labels do, but as labels they leave no way to test {column}: "
+                    f"write number({name}) in --design if they are a continuous measure, or else leave {name} out"
+                )
+    return covariates
+
+
 def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = ()) -> Design:
     """`contrast` is a column and two of its levels, or a column alone. By default it is the formula's last."""
     if len(contrast) not in (0, 1, 3):
         raise InputError("--contrast takes a column and two of its levels, or a column alone")
-    covariates, full = _parse(samples, formula)
-    column = _find(contrast[0], list(covariates), "column in --design") if contrast else covariates.columns[-1]
-    if _is_wrapped("number", column, formula):
-        covariates[column] = covariates[column].astype(float)
+    terms = read_terms(formula, list(samples.columns))
+    readers = {"labels": as_labels, "numbers": as_numbers, None: as_written_suggests}
+    covariates = pd.DataFrame({name: readers[terms.stated_kind(name)](samples[name]) for name in terms.alias})
+    column = find_name(contrast[0], list(covariates), "column in --design") if contrast else covariates.columns[-1]
+    if covariates[column].nunique() < 2:
+        raise InputError(f"every sample has the same {column}, {samples[column].iloc[0]}: there is nothing to compare")
     levels = _levels(covariates[column], contrast[1:])
-
-    def average_row(values: object) -> np.ndarray:
-        changed = covariates.assign(**{column: pd.Series(values, covariates.index, covariates[column].dtype)})
-        return np.asarray(full.model_spec.get_model_matrix(changed, context=_FUNCTIONS), float).mean(axis=0)
-
-    high, low = levels or (covariates[column] + 0.5, covariates[column] - 0.5)
-    matrix, wanted = np.asarray(full, float), average_row(high) - average_row(low)
-    if not np.isfinite(matrix).all() or not np.isfinite(wanted).all():
-        raise InputError(f"--design {formula!r} gives values that are not finite")
-    if (rotated := _rotate(matrix, wanted)) is None:
+    covariates = _with_ids_as_labels(terms, samples, covariates, column, levels)
+    if (matrix := _matrix(terms, covariates, column, levels)) is None:
         others = _confounded(covariates, column)
         raise InputError(f"{column} is confounded with {others}: no test can separate their effects")
-    design = Design(rotated, covariates, column, levels)
-    if design.degrees < 1:
+    if not _has_replicates(matrix):
         raise InputError(
             f"the study has no replicates under {formula}: a test needs at least two samples that are alike"
         )
-    return design
+    return Design(matrix, covariates, column, levels, tuple(terms.partners(column)))

@@ -20,6 +20,18 @@ class Inputs(NamedTuple):
     samples: pd.DataFrame  # covariates, by sample
     fit: "xr.DataTree | None"
 
+    @property
+    def warnings(self) -> list[str]:
+        """Of transcripts that have no gene."""
+        rows, counts = self.counts[:2]
+        if "gene_id" not in rows or not (lacking := rows.gene_id.isna().to_numpy()).any():
+            return []
+        return [
+            f"No gene is given for {lacking.sum():,} of the {len(rows):,} transcripts, which have "
+            f"{counts[lacking].sum() / counts.sum():.1%} of the fragments: {first_few(rows.index[lacking])}. "
+            f"They are tested as transcripts alone."
+        ]
+
 
 def read_inputs(fit: Any, counts: Any, samples: Any, tx2gene: Path | str | None, exclude: Sequence[str]) -> Inputs:
     """The arguments are those of `inference.compare.compare`."""

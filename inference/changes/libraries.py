@@ -1,4 +1,7 @@
-"""Checks of a comparison's libraries: their sizes, their noisiness and their principal components."""
+"""Checks of a comparison's libraries: their sizes, their noisiness, their labels and their principal components."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -6,13 +9,25 @@ import pandas as pd
 from data.count_tables import CountTable
 from inference.changes.components import principal_components
 from inference.changes.contrasts import CELLS, IMAGINED_DEGREES, Rows
+from inference.changes.formula import Design
 from inference.changes.tables import Tables
 from inference.engines.quadrature import evenly
+from inference.sample_checks import (
+    MIN_GENES,
+    failure_warnings,
+    following_warnings,
+    has_failed,
+    quality_figures,
+    resemblance_warnings,
+    resembled_labels,
+)
 from models.regression import regress
 
 NOISINESS_ROWS, IMAGINED_ROWS = 3000, 20
 SHALLOW = 0.3  # the share of rows that are left out for having the fewest fragments
 OUTLIER = 3.0  # times the usual library's variance
+STRAY = 16.0  # times the usual squared residual, beyond which a row says no more of its library
+WELL_MEASURED = 0.1  # the variance of measurement, which is that of 10 fragments
 
 
 def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
@@ -34,13 +49,19 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
             degrees + IMAGINED_DEGREES
         )
         squares = weights * (values - fitted.coefficients @ design.T) ** 2 / scale[:, None]
+        squares = squares.clip(max=STRAY * squares.sum() / free.sum())
         usual = squares.sum() / free.sum() + 1e-9
         factor *= ((squares.sum(axis=0) / usual + IMAGINED_ROWS / factor) / (free.sum(axis=0) + IMAGINED_ROWS)) ** 1.3
         factor /= np.median(factor)
     return factor
 
 
+def _well_measured(rows: Rows) -> np.ndarray:
+    return rows.values[np.median(rows.error, axis=1) < WELL_MEASURED]
+
+
 def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group: pd.Series) -> pd.DataFrame:
+    """By sample. None is an outlier where a handful of genes is all there is to judge by."""
     rows = tables.coarsest_rows
     noise = noisiness(rows, design)
     places = principal_components(rows.values[rows.level >= min(SHALLOW, rows.level.max())])
@@ -48,6 +69,38 @@ def library_table(counts: CountTable, tables: Tables, design: np.ndarray, group:
         "group": group.astype("str"),
         "fragments": counts.counts.sum(axis=0),
         "size_factor": np.exp(tables.log_size),
+        "noisiness": noise,
+        "outlier": (noise > OUTLIER) & (len(_well_measured(rows)) >= MIN_GENES),
+        "pc1": places[:, 0],
+        "pc2": places[:, 1],
     }
-    columns |= {"noisiness": noise, "outlier": noise > OUTLIER, "pc1": places[:, 0], "pc2": places[:, 1]}
     return pd.DataFrame(columns, group.index)
+
+
+def _resembled(rows: Rows, design: Design, sound: np.ndarray) -> pd.Series:
+    """The group that each `sound` library resembles, once the design's other columns are allowed for."""
+    labels = design.covariates[design.column][sound]
+    others = design.covariates.drop(columns=design.column)[sound]
+    others = pd.get_dummies(others).to_numpy(float) if others.shape[1] else np.zeros((len(labels), 0))
+    values = _well_measured(rows)[:, sound]
+    fitted = values @ np.linalg.pinv(np.c_[others - others.mean(axis=0), pd.get_dummies(labels)]).T
+    return resembled_labels(values - fitted[:, : others.shape[1]] @ (others - others.mean(axis=0)).T, labels)
+
+
+def library_warnings(libraries: pd.DataFrame, tables: Tables, design: Design, fit: Any) -> Iterator[str]:
+    """From the `library_table`, and the quality figures of a `fit`, if there is one. A library is named once."""
+    yield from failure_warnings(libraries.fragments)
+    named = has_failed(libraries.fragments)
+    if design.levels:
+        resembled = _resembled(tables.coarsest_rows, design, ~named.to_numpy())
+        yield from resemblance_warnings(libraries.group[~named], resembled)
+        named |= resembled.reindex(libraries.index) != libraries.group
+    for sample, noise in libraries.noisiness[libraries.outlier & ~named].items():
+        yield (
+            f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: "
+            f"consider --exclude."
+        )
+    figures = libraries[["fragments"]]
+    if fit is not None:
+        figures = figures.join(quality_figures(fit["libraries"].dataset))
+    yield from following_warnings(figures, design.matrix, design.column)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from data.count_tables import CountTable
 from data.groups import summing
+from data.ids import number_genes
+from models.log_counts import mean_log_count
 
 LEAST_FRAGMENTS = 10  # in all, for a row to be tested
 MOST_OVERDISPERSION = 1e4
@@ -26,6 +28,15 @@ class Measured(NamedTuple):
     @property
     def molecules(self) -> np.ndarray:
         return self.fragments * np.exp(-self.log_length)
+
+    def expected(self, truth: np.ndarray) -> np.ndarray:
+        """The mean of `values` where the log expression is `truth`. It lies above that where fragments are few."""
+        log_unit = self.log_length - np.log(self.overdispersion)
+        return mean_log_count(truth + log_unit) - log_unit
+
+    def typical(self) -> "Measured":
+        """As if every library had the mean depth."""
+        return self._replace(log_length=self.log_length.mean(axis=1, keepdims=True))
 
     def error(self, fitted: np.ndarray) -> np.ndarray:
         """The variance of `values` where their mean is `fitted`."""
@@ -54,6 +65,19 @@ class Usage(NamedTuple):
     @property
     def values(self) -> np.ndarray:
         return self.own.values - self.rest.values
+
+    def expected(self, truth: np.ndarray) -> np.ndarray:
+        """The mean of `values` where the log odds are `truth`, given each library's fragments of the gene."""
+        trials = (self.own.fragments + self.rest.fragments) / self.own.overdispersion
+        log_ratio = self.own.log_length - self.rest.log_length
+        log_odds = truth + log_ratio
+        own = np.log(trials + 1e-9) - np.logaddexp(0, -log_odds)
+        return mean_log_count(own, trials) - mean_log_count(own - log_odds, trials) - log_ratio
+
+    def typical(self) -> "Usage":
+        """As if every library had the gene's mean fragments."""
+        own, rest = (side.typical()._replace(fragments=side.fragments.mean(axis=1, keepdims=True)) for side in self)
+        return Usage(own, rest)
 
     def error(self, fitted: np.ndarray) -> np.ndarray:
         """Given each library's fragments of the gene."""
@@ -137,7 +161,7 @@ def is_testable(measured: Measured | Usage) -> np.ndarray:
 
 
 def gene_index(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each transcript's gene, and the genes with their names."""
-    gene, ids = pd.factorize(rows.gene_id)
+    """Each transcript's gene, and the genes with their names. One of no known gene has its own, with no id."""
+    gene = number_genes(rows.gene_id)
     first = np.unique(gene, return_index=True)[1]
-    return gene, rows[rows.columns.intersection(["gene_name"])].iloc[first].set_axis(pd.Index(ids, name="gene_id"))
+    return gene, rows[rows.columns.intersection(["gene_id", "gene_name"])].iloc[first].set_index("gene_id")

@@ -7,6 +7,7 @@ from inference.changes.measurements import Measured
 from inference.engines.quadrature import evenly
 
 ROWS = 5000  # the most that are used
+LEAST_IN_SHALLOWEST = 5  # fragments expected there, for a row to be used; unless that leaves under a tenth of them
 LEAST_WIDTH = 0.05  # of the peak of unchanged rows, in natural logs
 SHIFTS = np.linspace(-1.5, 1.5, 301)
 
@@ -29,7 +30,9 @@ def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float
     rows' coefficients, and the rest from the median of their residuals.
     """
     mean = measured.fragments.mean(axis=1) / measured.overdispersion[:, 0]
-    deep = np.flatnonzero(mean >= min(20, np.quantile(mean, 0.5)))
+    totals = measured.fragments.sum(axis=0)
+    needed = min(LEAST_IN_SHALLOWEST * totals.mean() / (totals.min() + 1), np.quantile(mean, 0.9))
+    deep = np.flatnonzero(mean >= max(min(20, np.quantile(mean, 0.5)), needed))
     measured = measured.rows(deep[evenly(len(deep), ROWS)])
     values = measured.values - measured.values.mean(axis=1, keepdims=True)
     sizes = np.median(values, axis=0)
@@ -38,7 +41,9 @@ def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float
     inverse = np.linalg.pinv(design)
     coefficients = (values - sizes) @ inverse.T
     residuals = values - sizes - coefficients @ design.T
-    sizes += np.median(residuals, axis=0)
+    # Skewed residuals have medians too. Their part along the design would pass for a change in every row.
+    leftover = np.median(residuals, axis=0)
+    sizes += leftover - design @ inverse @ leftover
     degrees = len(design) - design.shape[1]
     squares = (residuals**2).sum(axis=1)
     variance = (

@@ -10,7 +10,7 @@ from data.groups import shares
 from data.naming import named_rows
 from inference.changes.formula import Design
 from inference.changes.inputs import Inputs
-from inference.changes.libraries import library_table
+from inference.changes.libraries import library_table, library_warnings
 from inference.changes.tables import Table, Tables, make_tables
 from inference.changes.verdicts import LEVEL
 from inference.running.results import Result
@@ -87,6 +87,8 @@ def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, d
     whole = pd.concat(
         [table.labels, whole.assign(**described, reason=whole.get("reason", reason).fillna(reason))], axis=1
     )
+    if name != "transcripts":  # a transcript of no known gene is no gene, and has no usage
+        whole = whole[whole.index.notna() & whole.get("gene_id", whole.index).notna()]
     return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
 
 
@@ -99,7 +101,7 @@ def _answer(results: dict[str, pd.DataFrame], design: Design, fold: float) -> st
         else:
             counts.append(f"{len(called):,} of {table.qvalue.count():,} {name} ({(called.log2_effect > 0).sum():,} up)")
     size = f" by more than {fold:g}-fold" if fold > 1 else ""
-    return f"Changed{size} at q < {LEVEL}: {'; '.join(counts)}. Effects are {design.direction}."
+    return f"Changed{size} at q < {LEVEL}: {'; '.join(counts)}. Effects are {design.direction}. {design.reading}"
 
 
 def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict[str, Any], workers: Workers) -> Result:
@@ -122,12 +124,7 @@ def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict
     results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
 
     libraries = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column])
-    warnings = []
-    for sample, noise in libraries.noisiness[libraries.outlier].items():
-        warnings.append(
-            f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: "
-            f"consider --exclude."
-        )
+    warnings = [*inputs.warnings, *library_warnings(libraries, tables, design, inputs.fit)]
     if chains is not None:
         chains = chains.map_over_datasets(
             lambda own: own.assign_coords(library=libraries.index.to_numpy(object)) if "library" in own.dims else own

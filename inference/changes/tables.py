@@ -58,7 +58,7 @@ def make_tables(
         basis, usage = measure_genes(counts, gene)
         parts |= {"genes": (genes, basis), "usage": (labels, usage)}
     if not (enough := is_testable(basis)).any():
-        raise InputError("no row has enough fragments to be tested: are these counts, and not TPM or log values?")
+        raise InputError("no row has enough fragments to be tested")
 
     if normalise == "peak":
         log_size, added = log_sizes(basis.rows(enough), design)
@@ -69,16 +69,17 @@ def make_tables(
     def table(labels: pd.DataFrame, measured: Measured | Usage) -> Table:
         if isinstance(measured, Measured):
             measured = measured.scaled(log_size)
-        if not (tested := is_testable(measured)).any():
+        if not (tested := is_testable(measured) & labels.index.notna()).any():
             return Table(labels, measured, tested, None, 0.0)
-        kept = measured.rows(tested)
         relative = isinstance(measured, Usage)
-        values = None
-        if normalise == "quantile" and not relative:
-            values = quantile_normalise(kept.values)
-        if batch is not None:
-            values = merge_batches(kept.values if values is None else values, batch, design)
-        return Table(labels, measured, tested, prepare(kept, design, values), 0.0 if relative else added)
+
+        def adjust(values: np.ndarray) -> np.ndarray:
+            values = quantile_normalise(values) if normalise == "quantile" and not relative else values
+            return values if batch is None else merge_batches(values, batch, design)
+
+        return Table(
+            labels, measured, tested, prepare(measured.rows(tested), design, adjust), 0.0 if relative else added
+        )
 
     tables = {name: table(*part) for name, part in parts.items()}
     return Tables(tables, gene, log_size)

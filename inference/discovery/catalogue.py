@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from data.annotation import Annotation
+from data.annotation import Annotation, with_details
 from data.contigs import CONTIG_STRIDE
 from data.ragged import offsets, overlap_groups, owners, spans
 from inference.discovery.relations import Entry, Relation
@@ -83,7 +83,7 @@ def _name_genes(new: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
 
 def _extend(annotation: Annotation, new: pd.DataFrame) -> Annotation:
     known = annotation.transcripts
-    transcripts = pd.concat([known, new[known.columns.drop("family")]], ignore_index=True)
+    transcripts = pd.concat([known, with_details(new)[known.columns.drop("family")]], ignore_index=True)
     transcripts["family"] = pd.factorize(transcripts.gene_id)[0]
     first_exon = offsets(np.r_[np.diff(annotation.first_exon), new.exons.map(len).to_numpy(int)])
     start, end = np.concatenate([np.c_[annotation.exon_start, annotation.exon_end], *new.exons]).T.copy()

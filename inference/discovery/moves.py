@@ -7,9 +7,9 @@ give way, less its prior cost. Its neighbours end elsewhere, take another edge, 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from data.alignments.chains import mix
+from data.kernels import kernel
 from models.bias import MAX_FRAGMENT
 from models.events import Graph, Protocol, expose_path, junction_between
 
@@ -40,7 +40,7 @@ class Basis(NamedTuple):
     abundance: np.ndarray
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _gain(basis: Basis, event: np.ndarray, rate: np.ndarray, along: np.ndarray) -> float:
     root_weight, residual, orthonormal, inverse, abundance = basis
     slope = bend = 0.0
@@ -65,7 +65,7 @@ def _gain(basis: Basis, event: np.ndarray, rate: np.ndarray, along: np.ndarray) 
     return step * slope - step**2 * max(bend, floor) / 2
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _cost_and_chain(guide: Guide, path: np.ndarray, event: np.ndarray, bins: int) -> tuple[float, np.uint64]:
     cost = guide.end_cost[0, path[0]] + guide.end_cost[1, path[-1]]
     chain = np.uint64(1)
@@ -77,7 +77,7 @@ def _cost_and_chain(guide: Guide, path: np.ndarray, event: np.ndarray, bins: int
     return cost, chain
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def walk(onward: np.ndarray, start: int, stops: np.ndarray) -> np.ndarray:
     """The bins from `start` along the heaviest edges, up to one that `stops` marks."""
     out, count = np.empty(len(onward), np.int64), 0
@@ -87,7 +87,7 @@ def walk(onward: np.ndarray, start: int, stops: np.ndarray) -> np.ndarray:
     return out[:count]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _neighbours(graph: Graph, guide: Guide, path: np.ndarray, templates: np.ndarray) -> list[np.ndarray]:
     """The path itself comes first. `templates` (path, bin) marks the bins of other paths."""
     bins, found = len(graph.size), [path]
@@ -132,7 +132,7 @@ def _neighbours(graph: Graph, guide: Guide, path: np.ndarray, templates: np.ndar
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _run(bins: np.ndarray) -> int:
     """How many of the first bins touch."""
     count = 1
@@ -141,7 +141,7 @@ def _run(bins: np.ndarray) -> int:
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _scored(
     graph: Graph, protocol: Protocol, guide: Guide, basis: Basis, templates: np.ndarray, path: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -162,7 +162,7 @@ def _scored(
     return paths, scores, chains
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def climb(
     graph: Graph, protocol: Protocol, guide: Guide, basis: Basis, templates: np.ndarray, path: np.ndarray, worth: float
 ) -> tuple[np.ndarray, float, float]:
@@ -184,7 +184,7 @@ def climb(
     return paths[best].copy(), scores[best], mass[chains[order] == chains[best]].sum() / mass.sum()
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def mark_follows(graph: Graph, path: np.ndarray, follows: np.ndarray) -> None:
     previous = -1
     for step in range(1, len(path)):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from data.alignments.evidence import Evidence
-from data.annotation import Annotation
+from data.annotation import Annotation, with_details
 from data.contigs import CONTIG_STRIDE, match_contigs
 from data.errors import InputError
 from data.genome import motif_strands, read_exon_bases
@@ -61,9 +61,8 @@ def no_annotation(contigs: list[str]) -> Annotation:
     kinds = dict.fromkeys(("transcript_id", "gene_id", "gene_name"), "str") | dict.fromkeys(
         ("strand", "start", "end", "length", "family"), "int64"
     )
-    return Annotation(
-        contigs, pd.DataFrame(columns=list(kinds)).astype(kinds), np.zeros(1, np.int64), *np.zeros((2, 0), np.int64)
-    )
+    transcripts = with_details(pd.DataFrame(columns=list(kinds)).astype(kinds))
+    return Annotation(contigs, transcripts, np.zeros(1, np.int64), *np.zeros((2, 0), np.int64))
 
 
 def _study(annotation: Annotation | None, evidence: Mapping[str, Evidence], fasta: Path | None, scratch: Path) -> Study:

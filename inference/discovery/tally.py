@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from data.alignments.chains import ACCEPTOR, BEFORE, DONOR
 from data.alignments.evidence import Fragments
 from data.alignments.pairing import LEFT_END, RIGHT_END
+from data.kernels import kernel
 from data.placement import last_at_or_before
 from inference.discovery.layout import Layout
 from models.bias import GC_LEVELS
@@ -22,7 +22,7 @@ class Tally(NamedTuple):
     pairing_counts: np.ndarray
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _strong_shares(rows: Fragments, strong: np.ndarray, out: np.ndarray) -> None:
     links = rows.links
     for row in range(len(out)):
@@ -48,7 +48,7 @@ def gc_weights(rows: Fragments, strong: np.ndarray, gc_bias: np.ndarray) -> np.n
     return rows.share / gc_bias.clip(1 / MOST_WEIGHT, MOST_WEIGHT).astype(np.float32)[level]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _tally(
     rows: Fragments,
     chosen: np.ndarray,
@@ -91,9 +91,8 @@ def _tally(
 
 def tally(rows: Fragments, chosen: np.ndarray, weight: np.ndarray, layout: Layout) -> Tally:
     """Of the `chosen` rows."""
-    keys = np.append(
-        layout.junctions.donor.to_numpy(np.int64) << 32 | layout.junctions.acceptor.to_numpy(np.int64), 1 << 62
-    )
+    keys = layout.junctions.donor.to_numpy(np.int64) << 32 | layout.junctions.acceptor.to_numpy(np.int64)
+    keys = np.append(keys, np.iinfo(np.int64).max)
     own = rows.links[:, DONOR].astype(np.int64) << 32 | rows.links[:, ACCEPTOR]
     junction_of = np.where(keys[at := np.searchsorted(keys, own)] == own, at, -1)
     new = np.array(layout.junctions.new, bool)

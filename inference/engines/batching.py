@@ -8,11 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from inference.engines.compiling import PACKAGES, TRACING, compiled
+from inference.engines.compiling import TRACING, compiled
 from inference.engines.devices import borrowed_device, current_device
 
+PACKAGES = ("models", "inference", "design")
 CPU_CELLS = 1 << 18  # numbers in a chunk's largest arrays, which then stay in a core's cache
 BYTES_PER_CELL = 2048  # of a GPU's memory, with room for intermediate arrays and for several threads
+UNSTATED_BYTES = 1 << 32  # the memory of a device that does not tell
 
 
 def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] = ()) -> Callable[..., Any]:
@@ -21,27 +23,31 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
     It takes and returns NumPy arrays, and computes in `double` or single precision whatever JAX's own
     setting. Keyword arguments are the same for the whole batch; `static` ones are compiled in.
     """
-    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '<')}"
-    ours = name.split(".")[0] in PACKAGES and "<" not in name
+    ours = getattr(function, "__module__", "").split(".")[0] in PACKAGES and "<" not in function.__qualname__
 
     def cast(array: Any) -> Any:
         return array.astype(float) if isinstance(array, jax.Array) and array.dtype.kind == "f" else array
 
-    @partial(jax.jit, static_argnames=static)
-    def program(*arguments: Any, **options: Any) -> Any:
-        return jax.vmap(partial(function, **jax.tree.map(cast, options)))(*jax.tree.map(cast, arguments))
+    def jitted() -> Any:
+        """A new function each time, since JAX would reuse what it has traced of an old one."""
+
+        def program(*arguments: Any, **options: Any) -> Any:
+            return jax.vmap(partial(function, **jax.tree.map(cast, options)))(*jax.tree.map(cast, arguments))
+
+        return jax.jit(program, static_argnames=static)
+
+    plain = jitted()
 
     def run(*arguments: Any, **options: Any) -> Any:
         with borrowed_device() as device, jax.enable_x64(double), jax.default_matmul_precision("highest"):
-            if not ours:
+            if not ours:  # it may call back into Python, and then cannot be stored
                 with TRACING:
-                    return jax.device_get(program(*arguments, **options))
+                    return jax.device_get(plain(*arguments, **options))
             fixed = {key: options.pop(key) for key in static}
             leaves, tree = jax.tree.flatten((arguments, options))
-            description = repr(
-                [name, double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]]
-            )
-            ready = compiled(description, lambda: program.lower(*arguments, **options, **fixed), device)
+            shapes = tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+            call = function, double, repr(fixed), tree, shapes
+            ready = compiled(call, lambda: jitted().lower(*arguments, **options, **fixed), device)
             return jax.device_get(ready(*arguments, **options))
 
     return run
@@ -52,7 +58,8 @@ def chunk_size(cells: int, most: int) -> int:
     device = current_device()
     if device.platform == "cpu":
         return int(np.clip(CPU_CELLS // cells, 1, most))
-    return int(np.clip(device.memory_stats()["bytes_limit"] // BYTES_PER_CELL // cells, 1, 16 * most))
+    memory = (device.memory_stats() or {}).get("bytes_limit", UNSTATED_BYTES)
+    return int(np.clip(memory // BYTES_PER_CELL // cells, 1, 16 * most))
 
 
 def take(arrays: Any, rows: np.ndarray | slice | int) -> Any:

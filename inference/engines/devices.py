@@ -19,7 +19,9 @@ _lock = threading.Lock()
 
 
 def current_device() -> Any:
-    return jax.default_device.value or jax.devices()[0]
+    """JAX's default in this thread, which may have been set to a device or to a platform's name."""
+    chosen = jax.default_device.value
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def _new_core() -> Any:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from data.kernels import kernel
 from data.loci import Loci
 from data.placement import Placements
 from data.ragged import offsets, owners, spans
@@ -47,7 +47,7 @@ def describe(loci: Loci, placed: Placements, chosen: np.ndarray) -> Origins:
     return Origins(locus[kept], isoform[kept], left, right, *known, options["sense"])
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _draw(
     first_weight: np.ndarray, isoform: np.ndarray, weights: np.ndarray,
     lengths: np.ndarray, abundance: np.ndarray, assigned: np.ndarray, sweeps: int, luck: np.ndarray,

@@ -7,7 +7,8 @@ its odds over the row's sum, and odds are a product of one entry from each table
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from data.kernels import kernel
 
 ALTERNATIVES = 4  # in a row, counting what happened
 FOLDS = 8
@@ -21,7 +22,7 @@ class Factor(NamedTuple):
     ordered: bool  # neighbouring levels are alike
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _moments(
     levels: np.ndarray, odds: np.ndarray, fold: np.ndarray, score: np.ndarray, information: np.ndarray
 ) -> None:
@@ -41,7 +42,7 @@ def _moments(
                 information[group, level, levels[row, other]] += chance * odds[row, other] / total
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def multiply(odds: np.ndarray, levels: np.ndarray, table: np.ndarray) -> None:
     for row in range(len(odds)):
         for column in range(ALTERNATIVES):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from data.feature_counts import Command
 from models.touches import LAYOUTS, Touching, touches
 
 USUAL = np.array([75.0, 200.0])  # read and fragment length, where the table cannot tell
@@ -22,8 +23,18 @@ class Reach(NamedTuple):
     far: np.ndarray
 
 
-def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_length: float | None) -> Touching:
-    """From bins in order of `gene`. The fragment length is learned unless it is stated."""
+def possible_layouts(command: Command | None) -> list[str]:
+    """Those that the command which made a table allows. No counts could tell each mate's from one random read's."""
+    if command and command.counts_mates:
+        return ["each mate"]
+    unpaired = command and "-p" not in command.flags
+    return [name for name in LAYOUTS if name != "each mate" and not (unpaired and name == "pairs")]
+
+
+def learn_touching(
+    reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_length: float | None, layouts: list[str]
+) -> Touching:
+    """From bins in order of `gene`. The fragment length is learned unless it is stated, and the best of `layouts`."""
     depth = np.bincount(gene, counts)[gene]
     kept = np.flatnonzero((depth >= EQUAL_SAY / 4) & (np.bincount(gene)[gene] > 2))[:MOST_BINS]
     reach = Reach(*(values[kept] for values in reach))
@@ -40,7 +51,7 @@ def learn_touching(reach: Reach, gene: np.ndarray, counts: np.ndarray, fragment_
 
     fits = {
         layout: minimize(misfit, np.zeros(3), (layout,), "L-BFGS-B", bounds=[(-4, 4)] * 3, tol=1e-5)
-        for layout in LAYOUTS
+        for layout in layouts
     }
     layout = min(fits, key=lambda layout: fits[layout].fun - PAIRS_FAVOUR * (layout == "pairs"))
     return touching(layout, fits[layout].x)

@@ -1,19 +1,23 @@
 """An output folder whose results appear whole or not at all.
 
 Results are made in a hidden draft. Renaming the draft commits them; they are then moved into place, and
-whoever next opens the folder finishes a move that was cut short. A manifest lists what each command wrote.
+whoever next opens the folder finishes a move that was cut short. A manifest lists each file that a command wrote,
+and no other file is ever replaced or removed.
 """
 
 import fcntl
 import json
 import logging
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from data import salmon
 from data.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,36 +29,72 @@ SCRATCH = ".scratch"
 EVIDENCE = "evidence"  # kept between runs, and so not among the results
 
 
+def _listed_files(out: Path, name: str) -> list[str]:
+    """The file that a manifest names. 0.1.0 named whole folders, and then they are the files that it wrote there."""
+    if not (folder := out / name).is_dir():
+        return [name]
+    files = [folder / f"isopyro_{own}" for own in ("fates_mqc.json", "libraries_mqc.json", "mqc_versions.yml")]
+    for program in filter(salmon.is_ours, folder.glob(f"*/{salmon.PROGRAM}")):
+        files += [program.parent / own for own in salmon.FILES]
+    if name == "bams" and (sheet := out / "samples.tsv").exists():
+        bams = re.findall(r"bams/\w+\.bam", sheet.read_text())
+        files += [out / (bam + ending) for bam in bams for ending in ("", ".bai", ".csi")]
+    return [path.relative_to(out).as_posix() for path in files if path.exists()]
+
+
 def _manifest(folder: Path) -> dict[str, list[str]]:
-    return json.loads((folder / MANIFEST).read_text()) if (folder / MANIFEST).exists() else {}
+    """By command, the paths within `folder` of the files that it wrote."""
+    if not (path := folder / MANIFEST).exists():
+        return {}
+    try:
+        listed = json.loads(path.read_text())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged, so the files beside it may be anyone's: choose another --out") from error
+    return {command: [own for name in listed[command] for own in _listed_files(folder, name)] for command in listed}
 
 
-def _names(manifest: dict[str, list[str]]) -> set[str]:
-    return {Path(name).name for names in manifest.values() for name in names} - {"", ".."}
+def _is_inside(out: Path, name: str) -> bool:
+    """Whether a path stays within `out`, with no link or `..` on the way."""
+    return not Path(name).is_absolute() and (out / name).parent.resolve() == (out.resolve() / name).parent
+
+
+def _files(out: Path, manifest: dict[str, list[str]]) -> set[str]:
+    return {name for names in manifest.values() for name in names if _is_inside(out, name)}
+
+
+def _remove(out: Path, name: str) -> None:
+    """A file, and the folders that this leaves empty."""
+    (out / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for folder in Path(name).parents[:-1]:
+            (out / folder).rmdir()
 
 
 def finish_move(out: Path) -> None:
     """Put committed results in place: first all the old ones go, then the new ones come."""
     committed = out / COMMITTED
     if (committed / MANIFEST).exists():
-        new = _names(_manifest(committed))
-        replaced = committed / ".replaced"
-        replaced.mkdir(exist_ok=True)
+        new = _files(out, _manifest(committed))
         arriving = {name for name in new if (committed / name).exists()}
-        for name in arriving | (_names(_manifest(out)) - new):
-            if (out / name).exists():
-                (out / name).rename(replaced / name)
+        for name in arriving | (_files(out, _manifest(out)) - new):
+            _remove(out, name)
         for name in [*arriving, MANIFEST]:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
             (committed / name).replace(out / name)
     if committed.exists():
         shutil.rmtree(committed)
 
 
 def _refuse_to_replace(out: Path, command: str, names: Iterable[str]) -> None:
-    own = _manifest(out).get(command, [])
+    """`names` are files or folders. A folder may hold others' files too, if it has some of `command`'s."""
+    own = {path for name in _manifest(out).get(command, []) for path in (Path(name), *Path(name).parents)}
     for name in names:
-        if name not in own and (out / name).exists():
-            raise InputError(f"{out / name} was not written by {command}: move it, or choose another --out")
+        folders = [out / folder for folder in Path(name).parents[:-1]]
+        obstacles = [path for path in folders if path.is_symlink() or path.is_file()]
+        if os.path.lexists(out / name) and (Path(name) not in own or (out / name).is_symlink()):
+            obstacles.append(out / name)
+        if obstacles:
+            raise InputError(f"{obstacles[0]} was not written by {command}: move it, or choose another --out")
 
 
 @contextmanager
@@ -84,7 +124,7 @@ def staged(out: Path | None, command: str, names: Iterable[str]) -> Iterator[tup
             (draft / SCRATCH).mkdir(parents=True)
             yield draft, draft / SCRATCH
             shutil.rmtree(draft / SCRATCH)
-            written = sorted(path.name for path in draft.iterdir() if not path.name.startswith("."))
+            written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
             _refuse_to_replace(out, command, written)
             (draft / MANIFEST).write_text(json.dumps(_manifest(out) | {command: written}))
             draft.rename(out / COMMITTED)

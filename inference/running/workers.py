@@ -1,6 +1,7 @@
 """Work spread over local threads, local processes or a dask cluster, behind one interface, with a progress bar."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from data.errors import InputError, require_choice
+from inference.engines.traces import traced_afresh
 from inference.running.command import ONE_THREAD
 
 Result = TypeVar("Result")
@@ -26,19 +28,28 @@ def default_threads() -> int:
 
 
 @contextmanager
-def on_device(device: str | None) -> Iterator[None]:
-    """Make `device` JAX's default in this thread."""
+def on_device(device: Any) -> Iterator[None]:
+    """Make a device, or the first of a named platform, JAX's default in this thread."""
     if device is None:
         yield
         return
     import jax
 
     try:
-        found = jax.devices(device)[0]
+        found = jax.devices(device)[0] if isinstance(device, str) else device
     except RuntimeError as error:
         raise InputError(f"JAX finds no {device.upper()} here: use a GPU node, with isopyro[gpu] installed") from error
     with jax.default_device(found):
         yield
+
+
+def _callers_device() -> Any:
+    """That of `jax.default_device`, which other threads do not inherit. There is none if JAX is not loaded."""
+    return sys.modules["jax"].default_device.value if "jax" in sys.modules else None
+
+
+def _platform(device: Any) -> str | None:
+    return getattr(device, "platform", device)
 
 
 class Shared(NamedTuple):
@@ -58,7 +69,7 @@ def _same(sealed: _Sealed) -> _Sealed:
     return sealed
 
 
-def _call(device: str | None, function: Callable[..., Result], *arguments: _Sealed) -> Result:
+def _call(device: Any, function: Callable[..., Result], *arguments: _Sealed) -> Result:
     with on_device(device):
         return function(*(argument.value for argument in arguments))
 
@@ -66,7 +77,7 @@ def _call(device: str | None, function: Callable[..., Result], *arguments: _Seal
 class Workers(NamedTuple):
     submit: Callable[..., Any]  # as that of a `concurrent.futures.Executor`
     threads: int  # on this machine
-    device: str | None
+    device: Any  # as `on_device` takes it
     remote: bool
 
     def map(self, label: str, function: Callable[..., Result], *arguments: Iterable[Any] | Shared) -> Iterator[Result]:
@@ -88,7 +99,7 @@ class Workers(NamedTuple):
 
         They are processes if the work is `large` enough to repay the seconds that those take to start.
         """
-        if not large or self.remote or self.threads == 1 or self.device == "gpu":
+        if not large or self.remote or self.threads == 1 or _platform(self.device) not in (None, "cpu"):
             yield self
             return
         from loky import ProcessPoolExecutor
@@ -96,7 +107,7 @@ class Workers(NamedTuple):
         settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
         pool = ProcessPoolExecutor(min(self.threads, MOST_PROCESSES), timeout=IDLE_SECONDS, env=settings)
         try:
-            yield self._replace(submit=pool.submit)
+            yield self._replace(submit=pool.submit, device=None)
         finally:
             pool.shutdown(kill_workers=True)
 
@@ -123,7 +134,8 @@ def open_workers(threads: int | None = None, device: str | None = None, schedule
     if device is not None:
         require_choice("device", device, ("cpu", "gpu"))
     threads = threads or default_threads()
-    with ExitStack() as stack:
+    device = device or _callers_device()
+    with traced_afresh(), ExitStack() as stack:
         if scheduler is None:
             stack.enter_context(on_device(device))
             pool = ThreadPoolExecutor(threads)
@@ -131,4 +143,4 @@ def open_workers(threads: int | None = None, device: str | None = None, schedule
             yield Workers(pool.submit, threads, device, remote=False)
         else:
             client = stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler
-            yield Workers(partial(client.submit, pure=False), threads, device, remote=True)
+            yield Workers(partial(client.submit, pure=False), threads, _platform(device), remote=True)

@@ -77,19 +77,6 @@ def test_a_long_cigar_beyond_512_megabases(tmp_path):
     assert (rows.end[0], *rows.links[rows.left_chain[0], 1:]) == (900_120_110, 900_120_005, 900_120_105)
 
 
-def test_a_cram_needs_its_reference(tmp_path):
-    reference, cram = tmp_path / "genome.fa", tmp_path / "a.cram"
-    reference.write_bytes((CASES / "base/genome.fa").read_bytes())
-    pysam.view("-C", "-T", str(reference), "-o", str(cram), str(CASES / "base/control_1.bam"), catch_stdout=False)
-    moved = reference.rename(tmp_path / "moved.fa")
-    with pytest.raises(InputError, match="--genome"):
-        gather_evidence([cram], tmp_path)
-    assert (
-        gather_evidence([cram], tmp_path, moved).unique
-        == gather_evidence([CASES / "base/control_1.bam"], tmp_path).unique
-    )
-
-
 def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
     """Many loci with the same layout, so that no cached path can pass for another."""
     rng = np.random.default_rng(0)

@@ -1,0 +1,17 @@
+"""What each batched function was traced to, for the length of one analysis. This module needs no JAX."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+# By function, options and shapes: the compiled program, serialised.
+TRACED: dict[Hashable, bytes] = {}
+
+
+@contextmanager
+def traced_afresh() -> Iterator[None]:
+    """Within and after it, every model is traced again, so that a change to one is never missed."""
+    TRACED.clear()
+    try:
+        yield
+    finally:
+        TRACED.clear()
