@@ -23,7 +23,9 @@ class Reference(NamedTuple):
 
 
 def _keys(donor: np.ndarray, acceptor: np.ndarray) -> np.ndarray:
-    return donor.astype(np.int64) % CONTIG_STRIDE * CONTIG_STRIDE + acceptor % CONTIG_STRIDE
+    """One number for each intron, whatever its chromosome."""
+    donor, acceptor = np.array([donor, acceptor], np.int64) % CONTIG_STRIDE
+    return donor * CONTIG_STRIDE + acceptor
 
 
 def _crossed_introns(annotation: Annotation, absent: np.ndarray, seen: np.ndarray) -> int:

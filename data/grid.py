@@ -19,7 +19,7 @@ from data.errors import InputError, require_file
 
 TOP_LINES, TOP_CHARACTERS = 200, 1 << 20  # within which a table's separator and header are sought
 MAX_TABLE_BYTES = 1 << 31
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)")
 _UNSEEN = "\0\ufeff\u200b"  # characters that exports and pasting leave, and that no one can see
 
@@ -163,12 +163,22 @@ def _as_text(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
+def _worksheet_rows(book: CalamineWorkbook, title: str) -> list[list[str]]:
+    """A cell that is merged with those below it stands in each of their rows."""
+    sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+    rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
 def _from_workbook(path: Path, name: str, is_header: Callable[[list[str]], object]) -> Grid:
     """The first visible worksheet that has such a header, or else the longest."""
     with CalamineWorkbook.from_path(path) as book:
         shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        rows = {title: book.get_sheet_by_name(title).to_python() for title in shown}
-    grids = {title: _grid(name, _columns([list(map(_as_text, row)) for row in rows[title]]), None) for title in shown}
+        rows = {title: _worksheet_rows(book, title) for title in shown}
+    grids = {title: _grid(name, _columns(rows[title]), None) for title in shown}
     fitting = [title for title, grid in grids.items() if any(map(is_header, grid.top))]
     if len(fitting) > 1:
         logging.getLogger("isopyro").warning("Of %s, the worksheet %s is read, and not %s.", name, *fitting[:2])

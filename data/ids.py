@@ -40,6 +40,13 @@ def _stated(values: pd.Index) -> pd.Index:
     return values.where(~values.isin(_NOTHING))
 
 
+def _named(rows: pd.DataFrame) -> pd.DataFrame:
+    """A gene with no name goes by its id."""
+    if "gene_name" not in rows:
+        return rows
+    return rows.assign(gene_name=rows.gene_name.fillna(rows.get("gene_id", rows.index.to_series())))
+
+
 def describe_rows(matrix: Matrix, counts: Collection[int], are_transcripts: bool = False) -> pd.DataFrame:
     """Indexed by transcript_id or gene_id, with any gene_id and gene_name beside. `counts` are the other columns.
 
@@ -63,7 +70,7 @@ def describe_rows(matrix: Matrix, counts: Collection[int], are_transcripts: bool
     if ids.has_duplicates:
         raise InputError(f"{matrix.name} lists {first_few(ids[ids.duplicated()])} more than once")
     beside = {role: _stated(matrix.text(roles[role])).array for role in _HEADINGS if roles.get(role, own) != own}
-    return pd.DataFrame(beside, ids)
+    return _named(pd.DataFrame(beside, ids))
 
 
 def _bare(ids: pd.Index) -> pd.Index:
@@ -85,7 +92,7 @@ def _read_mapping(path: Path, transcripts: pd.Index) -> pd.DataFrame:
     own = max(range(len(columns)), key=lambda at: (matches[at], at == roles.get("transcript_id")))
     roles = _roles(header, [own])
     numbered = len(columns) > 2 and not header[0] and columns[0].str.isdigit().mean() > 0.5
-    unknown = [at for at in range(numbered, len(columns)) if at != own and at not in roles.values()]
+    unknown = [at for at in range(int(numbered), len(columns)) if at != own and at not in roles.values()]
     if "gene_id" not in roles and not (spare := [roles["gene_name"]] if "gene_name" in roles else unknown):
         raise InputError(f"{grid.name} has no column of genes beside its transcripts")
     chosen = {role: roles[role] for role in ("gene_id", "gene_name") if role in roles}
@@ -111,7 +118,7 @@ def with_genes(rows: pd.DataFrame, tx2gene: Path | None) -> pd.DataFrame:
             f"tx2gene table {tx2gene} lacks most of the transcripts, such as "
             f"{first_few(rows.index[found.gene_id.isna()])}; it has {first_few(mapping.index)}"
         )
-    return found.rename_axis("transcript_id")
+    return _named(found.rename_axis("transcript_id"))
 
 
 def number_genes(gene_id: pd.Series) -> np.ndarray:

@@ -27,10 +27,12 @@ def _parts_thousands(cells: pa.ChunkedArray, mark: str, name: str, usual: str | 
     own, other = re.escape(mark), re.escape("." if mark == "," else ",")
     marked = cells.filter(pc.match_substring(cells, mark))
     grouped = rf"^[-+]?[1-9]\d{{0,2}}({own}\d{{3}})+({other}\d+)?$"
-    if not pc.all(pc.match_substring_regex(marked, grouped)).as_py() or (usual is None and mark == "."):
+    if not pc.all(pc.match_substring_regex(marked, grouped)).as_py():
         return False
     if _any(marked, f"{own}.*[.,]") or _any(cells, rf"{other}(\d\d?|\d{{4,}})$"):
         return True
+    if usual is None and mark == ".":
+        return False
     # Decimals keep their last zeros only where every number has them: 1,250 beside 500 is no fraction.
     padded = _any(marked, "0$") and (len(marked) < len(cells) or not _any(marked, "[1-9].?$"))
     if padded and (mark != usual or len(marked) >= MANY_MARKED):

@@ -56,7 +56,7 @@ def _is_remark(rows: pd.DataFrame) -> pd.Series:
 def _is_decoration(rows: pd.DataFrame) -> pd.Series:
     """An empty row, Markdown's rules and fences, units, totals, and sentences below the last sample."""
     filled = (rows != "").sum(axis=1)
-    lines = rows.apply(lambda column: column.str.fullmatch(r"|:?--+:?|```.*|[(\[].*[)\]]")).all(axis=1)
+    lines = rows.apply(lambda column: column.str.fullmatch(r"|:?-+:?|```.*|[(\[].*[)\]]")).all(axis=1)
     labels = rows.apply(lambda column: column.str.fullmatch(TOTALS, case=False)).sum(axis=1)
     totals = (labels == 1) & (rows.map(is_number).sum(axis=1) == filled - 1)
     below = (filled[::-1].where(~lines, 0).cummax() <= 1) & (filled.max() > 1)

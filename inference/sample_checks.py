@@ -30,7 +30,7 @@ FOLLOWING = 0.02  # the p-value under which a figure follows the design
 
 def has_failed(fragments: pd.Series) -> pd.Series:
     """Whether each library is so much shallower than most that its preparation or sequencing must have failed."""
-    return fragments < FAILED_DEPTH * fragments.median()
+    return fragments < FAILED_DEPTH * fragments.quantile(0.5, "lower")
 
 
 def failure_warnings(fragments: pd.Series) -> Iterator[str]:

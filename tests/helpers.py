@@ -9,6 +9,7 @@ import pysam
 from data.example import EXAMPLE
 
 CASES = Path(__file__).parent / "cases"
+FAULTS = Path(__file__).parent / "faults"
 
 
 def table(path, **options):
@@ -60,8 +61,8 @@ def pairs(name, exons, count, rng):
     ]
 
 
-def write_bam(path, lines, length=100_000):
-    header = pysam.AlignmentHeader.from_references(["chr1"], [length])
+def write_bam(path, lines, length=100_000, contigs=("chr1",)):
+    header = pysam.AlignmentHeader.from_references(list(contigs), [length] * len(contigs))
     with pysam.AlignmentFile(path, "wb", header=header) as file:
         for line in lines:
             file.write(pysam.AlignedSegment.fromstring(line, header))

@@ -15,9 +15,10 @@ from data.alignments.records import parse_reads
 from data.annotation import read_annotation
 from data.errors import InputError
 from data.example import EXAMPLE
+from data.junctions import molecule_strands
 from data.loci import make_loci
 from data.placement import load_regional, place
-from tests.helpers import CASES, bases_of, pair, write_bam, write_gtf
+from tests.helpers import CASES, FAULTS, bases_of, pair, write_bam, write_gtf
 
 RAW = (CASES / "base/control_1.bam").read_bytes()
 RECORDS = gzip.decompress(RAW)
@@ -141,3 +142,104 @@ def test_an_overhang_is_not_counted_in_the_intron(tmp_path):
     bam = write_bam(tmp_path / "a.bam", pair("r", np.arange(100, 600), 202, 200))
     placed = place(load_regional(gather_evidence([bam], tmp_path), np.array([0]), loci.start, loci.end), loci, -1)
     assert placed.window_counts[loci.window[0]] == 1
+
+
+def fragments_of(path, store):
+    rows = load_fragments(gather_evidence([path], store))
+    introns = [map(tuple, rows.links[chain, 1:].tolist()) for chain in (rows.left_chain, rows.right_chain)]
+    return sorted(zip(rows.start.tolist(), rows.end.tolist(), rows.share.tolist(), *introns, strict=True))
+
+
+def rewritten(path, target, change):
+    """The records that `change` returns, as SAM lines."""
+    with pysam.AlignmentFile(path) as file:
+        target.write_text(str(file.header) + "".join(line + "\n" for read in file for line in change(read)))
+    return target
+
+
+def test_a_cram_needs_no_reference_and_nothing_is_written_beside_one(tmp_path):
+    (folder := tmp_path / "genome").mkdir()
+    reference, cram = folder / "genome.fa", tmp_path / "a.cram"
+    reference.write_bytes((CASES / "base/genome.fa").read_bytes())
+    pysam.view("-C", "-T", str(reference), "-o", str(cram), str(CASES / "base/control_1.bam"), catch_stdout=False)
+    (folder / "genome.fa.fai").unlink()
+    expected = fragments_of(CASES / "base/control_1.bam", tmp_path)
+    assert fragments_of(cram, tmp_path / "first") == expected and list(folder.iterdir()) == [reference]
+    reference.unlink()
+    assert fragments_of(cram, tmp_path / "second") == expected
+
+
+def test_introns_written_as_deletions_are_introns(tmp_path):
+    def with_skips(read):  # the example's shortest intron has 150 bases
+        read.cigartuples = [(3 if kind == 2 and size >= 150 else kind, size) for kind, size in read.cigartuples]
+        return [read.to_string()]
+
+    path = FAULTS / "aligners/bbmap_single.bam"
+    found = fragments_of(path, tmp_path)
+    assert found == fragments_of(rewritten(path, tmp_path / "n.sam", with_skips), tmp_path)
+    assert any(left != (0, 0) for _, _, _, left, _ in found)
+
+
+def test_a_deletion_that_is_short_or_beside_an_intron_is_none(tmp_path):
+    cigars = {1: "9M19D9M", 101: "9M30D9M99N9M", 401: "9M90D9M"}
+    lines = [f"r\t0\tchr1\t{at}\t60\t{cigar}\t*\t0\t0\t*\t*" for at, cigar in cigars.items()]
+    introns = [row[3] for row in fragments_of(write_bam(tmp_path / "a.bam", lines), tmp_path)]
+    assert introns == [(0, 0), (148, 247), (409, 499)]
+
+
+def test_mates_that_hisat_named_apart_are_pairs(tmp_path):
+    path = FAULTS / "aligners/hisat_readids.bam"
+    evidence = gather_evidence([path], tmp_path)
+    assert evidence.unique + evidence.multi_mapped == int(pysam.view("-c", "-f", "64", "-F", "256", str(path)))
+    assert not evidence.unmated
+
+
+@pytest.mark.parametrize("endings", [(".1", ".2"), ("_R1", "_R2"), (":F", ":R"), ("", "")])
+def test_a_mates_suffix_is_told_from_a_fragments_number(endings, tmp_path):
+    """Fragments r.1 and r.2 overlap, and each has a second place."""
+    lines = [
+        line.replace("\t", ending + "\t", 1)
+        for number in (1, 2)
+        for copy in (0, 1)
+        for line, ending in zip(
+            pair(f"r.{number}", np.arange(9000), 5000 * copy + 10 * number, 200 + number, 60, 256 * copy, "\tNH:i:2"),
+            endings[::-1],
+            strict=True,
+        )
+    ]
+    lines.sort(key=lambda line: int(line.split("\t")[3]))
+    found = [row[:3] for row in fragments_of(write_bam(tmp_path / "a.bam", lines), tmp_path)]
+    assert found == [(10, 211, 0.5), (20, 222, 0.5), (5010, 5211, 0.5), (5020, 5222, 0.5)]
+
+
+def test_secondary_records_may_name_the_primary_mate(tmp_path):
+    found = fragments_of(FAULTS / "aligners/spec_style_secondary.sam", tmp_path)
+    assert [row[:3] for row in found] == [(100, 300, 0.5), (5100, 5260, 0.5)]
+
+
+def test_reads_that_find_no_mate_are_refused_unless_their_mates_are_gone(tmp_path):
+    path = CASES / "base/control_1.bam"
+    apart = rewritten(path, tmp_path / "apart.sam", lambda read: [f"{read.is_read1}{read.to_string()}"])
+    with pytest.raises(InputError, match="find no mate"):
+        gather_evidence([path, apart], tmp_path)
+    firsts = gather_evidence(
+        [rewritten(path, tmp_path / "r1.sam", lambda read: [read.to_string()] * read.is_read1)], tmp_path
+    )
+    assert firsts.unmated == firsts.unique == gather_evidence([path], tmp_path).unique
+
+
+def test_each_tag_gives_the_transcripts_strand(tmp_path):
+    tagged = [(flag, tag) for tag in ("XS:A:-", "TS:A:-", "ts:A:-", "ts:i:45") for flag in (0, 16)]
+    lines = [f"r\t{flag}\tchr1\t{1 + at}\t60\t9M99N9M\t*\t0\t0\t*\t*\t{tag}" for at, (flag, tag) in enumerate(tagged)]
+    rows = load_fragments(gather_evidence([write_bam(tmp_path / "a.bam", lines)], tmp_path))
+    assert list(molecule_strands(rows, None)) == [-1, -1, -1, -1, -1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["fragments.parquet", "chains.npy", "copies.npy", "library.json"])
+@pytest.mark.parametrize("left", [0, 40])
+def test_truncated_evidence_is_read_again(name, left, tmp_path):
+    path = CASES / "base/control_1.bam"
+    expected = fragments_of(path, tmp_path)
+    (stored,) = tmp_path.glob(f"*/{name}")
+    stored.write_bytes(stored.read_bytes()[:left])
+    assert fragments_of(path, tmp_path) == expected

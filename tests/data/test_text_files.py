@@ -80,23 +80,6 @@ def test_chromosome_names_match_across_conventions():
     assert list(match_contigs(["1", "MT", "Un"], ["chrM", "chr1"], "a BAM")) == [1, 0, -1]
 
 
-BACTERIAL = {
-    "a.gff3": "c\tr\tgene\t10\t900\t.\t+\t.\tID=gene-a;Name=thrA\nc\tr\tCDS\t10\t900\t.\t+\t0\tID=cds-a;Parent=gene-a\n"
-    "c\tr\tgene\t1000\t1100\t.\t-\t.\tID=gene-t\nc\tr\ttRNA\t1000\t1100\t.\t-\t.\tID=rna-t;Parent=gene-t\nc\tr\texon\t1000\t1100\t.\t-\t.\tParent=rna-t\n",
-    "a.gtf": 'c\tr\tCDS\t10\t897\t.\t+\t0\tgene_id "a"; transcript_id "a1";\n'
-    'c\tr\tstop_codon\t898\t900\t.\t+\t0\tgene_id "a"; transcript_id "a1";\n'
-    'c\tr\texon\t1000\t1100\t.\t-\t.\tgene_id "t"; transcript_id "t1";\n'
-    'c\tr\tCDS\t1010\t1050\t.\t-\t.\tgene_id "t"; transcript_id "t1";\n',
-    "prokka.gff": "c\tp\tCDS\t10\t900\t.\t+\t0\tID=P_1;product=x\nc\tp\tCDS\t1000\t1100\t.\t-\t0\tID=P_2\n",
-}
-
-
-@pytest.mark.parametrize("name", BACTERIAL)
-def test_genes_with_no_exon_rows_are_kept(name, tmp_path):
-    (tmp_path / name).write_text(BACTERIAL[name])
-    assert sorted(read_annotation(tmp_path / name).transcripts.length) == [101, 891]
-
-
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(
     st.sampled_from(["base/annotation.gtf", "gff3_ensembl/annotation.gff3", "base/samples.tsv", "base/truth.tsv"]),

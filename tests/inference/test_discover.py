@@ -100,3 +100,12 @@ def test_differences_are_named(exons, strand, expected):
 
 def test_the_roc_rule_parts_annotated_from_new():
     assert roc_threshold(np.array([0.1, 0.2, 5, 0.3, 2, 9]), np.array([0, 0, 1, 0, 1, 1], bool)) == 2
+
+
+def test_an_isoform_is_found_near_the_end_of_the_longest_chromosome(tmp_path):
+    rng, exons = np.random.default_rng(0), np.array([(1000, 1600), (2000, 2300), (3000, 3600)]) + 2_100_000_000
+    whole, skipping = exons.tolist(), exons[::2].tolist()
+    lines = pairs("a", whole, 600, rng) + pairs("b", skipping, 400, rng)
+    bam = write_bam(tmp_path / "s.bam", lines, 2_140_000_000)
+    found = discover(sheet_of(bam), write_gtf(tmp_path / "a.gtf", {"A.1": ("+", whole)})).isoforms
+    assert list(found.status) == ["new", "known"] and list(found.exons) == [2, 3]

@@ -177,14 +177,14 @@ def test_long_reads_count_molecules_whatever_their_length(tmp_path):
     np.testing.assert_allclose(fitted.pooled.tpm[0] / 1e6, [1 / 6, 1 / 2, 1 / 3], atol=0.015)
 
 
-def touched(bam, bins):
-    """Fragments that touch each bin, as featureCounts -f -O counts them."""
+def touched(bam, bins, each_mate=False):
+    """Fragments or reads that touch each bin, as featureCounts -f -O counts them."""
     names = [set() for _ in bins]
     with pysam.AlignmentFile(bam) as file:
         for read in file:
             for low, high in read.get_blocks():
                 for at in np.flatnonzero((bins[:, 0] < high) & (bins[:, 1] > low)):
-                    names[at].add(read.query_name)
+                    names[at].add((read.query_name, each_mate and read.is_read1))
     return list(map(len, names))
 
 
@@ -206,6 +206,16 @@ def test_exon_tables_of_each_kind_give_the_shares(example, truth, tmp_path):
     np.testing.assert_allclose(by_columns.pooled.tpm, by_keys.pooled.tpm, rtol=1e-4)
     assert (by_columns.pooled.share.to_pandas().T - true_shares(truth)).abs().mean(axis=None) < 0.05
     np.testing.assert_allclose(by_columns.unpooled.counts.sum("transcript"), example.libraries.assigned, rtol=0.08)
+
+
+def test_an_exon_table_of_mates_adds_up_to_fragments(example, tmp_path):
+    exons, sheet = example.exons, example_sheet()[:2]
+    bins = {"Chr": "chr1", "Start": exons.start + 1, "End": exons.end, "Strand": np.where(exons.strand > 0, "+", "-")}
+    counts = pd.DataFrame(bins | {bam: touched(bam, np.c_[exons.start, exons.end], True) for bam in sheet.bam})
+    command = '# Program:featureCounts v2.0.6; Command:"featureCounts" "-p" "-f" "-O"\n'
+    (tmp_path / "fc.txt").write_text(command + counts.rename("e{}".format).rename_axis("Geneid").to_csv(sep="\t"))
+    fitted = fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / "fc.txt", draws=0)
+    np.testing.assert_allclose(fitted.unpooled.counts.sum("transcript"), example.libraries.assigned[:2], rtol=0.08)
 
 
 def test_dexseq_files_are_read_with_their_flattened_gff(tmp_path):

@@ -1,5 +1,6 @@
 """Nothing is lost, and users' text stays text."""
 
+import json
 import os
 import shutil
 import signal
@@ -43,17 +44,18 @@ def test_a_kill_at_any_move_leaves_one_version(survived, tmp_path, monkeypatch):
     left = [survived]
 
     def mortal(move):
-        def moved(*arguments):
+        def moved(*arguments, **options):
             left[0] -= 1
             if left[0] < 0:
                 raise KeyboardInterrupt
-            return move(*arguments)
+            return move(*arguments, **options)
 
         return moved
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", mortal(Path.rename))
         patch.setattr(Path, "replace", mortal(Path.replace))
+        patch.setattr(Path, "unlink", mortal(Path.unlink))
         try:
             write(tmp_path, "new")
         except KeyboardInterrupt:
@@ -69,6 +71,38 @@ def test_two_runs_cannot_share_a_folder_nor_replace_a_strangers_file(tmp_path):
     with pytest.raises(InputError, match="was not written by"):
         write(tmp_path, "new")
     assert visible(tmp_path) == {"a": "mine"}
+
+
+@pytest.mark.parametrize("whole_folders", [False, True])
+def test_a_rerun_keeps_the_users_files_among_its_own(whole_folders, example_folder, tmp_path):
+    """The first release's manifest names whole folders."""
+    out = shutil.copytree(example_folder, tmp_path / "out")
+    if whole_folders:
+        names = [path.name for path in out.glob("[!.]*") if path.name != "evidence"]
+        (out / output.MANIFEST).write_text(json.dumps({"fit": names}))
+    mine = ["salmon/notes.txt", "salmon/control1/notes.txt", "salmon/treated3/aux_info/notes.txt"]
+    mine += ["salmon/real/quant.sf", "salmon/real/cmd_info.json", "multiqc/report.html", "evidence/x/library.json"]
+    for name in mine:
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text("mine")
+    fit(example_sheet()[:4], EXAMPLE / "annotation.gtf", out=out, draws=0, report=False)
+    assert all((out / name).read_text() == "mine" for name in mine)
+    assert not (out / "salmon/treated2").exists() and not (out / "salmon/treated3/quant.sf").exists()
+    assert not list(out.glob("salmon/*/aux_info/bootstrap")) and len(list(out.glob("evidence/*/chains.npy"))) == 4
+
+
+def test_a_users_file_in_the_way_of_a_new_one_is_not_replaced(tmp_path):
+    def write_in_folder(*names):
+        with output.staged(tmp_path, "test", ["folder"]) as (draft, _):
+            (draft / "folder").mkdir()
+            for name in names:
+                (draft / "folder" / name).write_text("ours")
+
+    write_in_folder("a")
+    (tmp_path / "folder/b").write_text("mine")
+    with pytest.raises(InputError, match="b was not written by"):
+        write_in_folder("a", "b")
+    assert visible(tmp_path / "folder") == {"a": "ours", "b": "mine"}
 
 
 def command(*arguments, **options):
@@ -146,7 +180,7 @@ def test_a_changed_bam_is_read_again(tmp_path, example):
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
 
 
-NAMES = ["../x", "<b>", "=1+1", 'a"b', "$\\x{$", ".."]
+NAMES = ["../x", "<b>", "=1+1", 'a"b', "$\\x{$é", ".."]
 
 
 def test_awkward_names_stay_names(tmp_path):
@@ -155,6 +189,8 @@ def test_awkward_names_stay_names(tmp_path):
     compare(tmp_path / "fit", out=tmp_path / "compare")
     assert list(fitted.pooled.library.values) == list(load(tmp_path / "compare").sample_checks.index) == NAMES
     assert len(list(tmp_path.glob("fit/salmon/*/quant.sf"))) == len(list(tmp_path.rglob("quant.sf"))) == 6
+    from_folders = compare(counts=tmp_path / "fit/salmon", samples=sheet).sample_checks.fragments
+    np.testing.assert_allclose(from_folders, fitted.unpooled.counts.sum("transcript"), rtol=1e-4)
     assert table(tmp_path / "fit/tpm.tsv").columns[2] == "'=1+1"
     for page in tmp_path.glob("*/report.html"):
         assert (

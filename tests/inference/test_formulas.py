@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from data.errors import InputError
+from inference.changes.formula import make_design
+
+AGE = np.array([23, 45, 31, 62, 55, 38, 29, 71, 48, 50, 33, 41])
+TREATED = np.repeat([0, 1], 6)
+SHEET = pd.DataFrame({"condition": np.where(TREATED, "treated", "control"), "age": AGE}).astype("str")
+
+
+def effect(design, values):
+    return np.linalg.lstsq(design.matrix, values)[0][-1]
+
+
+@pytest.mark.parametrize("name", ["Treatment", "center", "cell.type", "cell type", "class", "C", "np", "2nd-run (µl)"])
+def test_any_column_name_works(name):
+    batch = np.array(list("xxxxyzxyyyzz"))
+    sheet, values = SHEET.assign(**{name: batch}), 2 * TREATED + 7 * (batch == "x")
+    for written in (name, f"`{name}`", f"C({name})"):
+        assert effect(make_design(sheet, f"~ {written} + condition"), values) == pytest.approx(2)
+        assert effect(make_design(sheet, f"~ condition + {written}"), values) == pytest.approx(-7)
+
+
+@pytest.mark.parametrize(("term", "power"), [("scale(age)", 1), ("poly(age, 2)", 2), ("bs(age, df=4)", 3)])
+def test_functions_of_a_number(term, power):
+    assert effect(make_design(SHEET, f"~ {term} + condition"), 2 * TREATED + AGE**power) == pytest.approx(2)
+    assert effect(make_design(SHEET, f"~ condition + {term}"), TREATED + 0.1 * AGE) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("~ log(age - 30) + condition", "no finite value for the sample 0, 6"),
+        ("~ C(age, levels=['23']) + condition", "outside"),
+    ],
+)
+def test_no_row_is_dropped(formula, cause):
+    with pytest.raises(InputError, match=cause):
+        make_design(SHEET, formula)
+
+
+@pytest.mark.parametrize("written", [["0", "500", "1,000"], ["0,0", "500,0", "1.000,0"], ["0", "5e2", "1 000"]])
+def test_numbers_as_people_write_them(written):
+    assert list(make_design(SHEET.assign(dose=written * 4), "~ dose").covariates.dose[:3]) == [0, 500, 1000]
+
+
+def test_a_number_that_could_be_two_is_refused():
+    with pytest.raises(InputError, match="1,234 could have a thousands separator"):
+        make_design(SHEET.assign(dose=["0", "500", "1,234"] * 4), "~ dose")
+
+
+def test_numbers_that_recur_like_ids_are_labels_or_refused():
+    tags = ["11", "27", "14", "90", "3", "55"]
+    design = make_design(SHEET.assign(tag=tags * 2, patient_age=SHEET.age), "~ tag + patient_age + condition")
+    assert (
+        design.reading
+        == "The design takes tag as labels (6 levels), patient_age as a slope, condition as labels (2 levels)."
+    )
+    nested = SHEET.assign(tag=np.repeat(tags, 2))
+    with pytest.raises(InputError, match=r"recur as labels do.*number\(tag\)"):
+        make_design(nested, "~ tag + condition")
+    assert make_design(nested, "~ number(tag) + condition").degrees == 9
+
+
+def test_levels_that_differ_in_case_are_one_unless_they_may_be_genotypes():
+    sheet = SHEET.assign(condition=["Control", *SHEET.condition[1:]], genotype=["AA", "Aa", "aa"] * 4)
+    assert make_design(sheet, "~ condition").levels == ("treated", "control")
+    with pytest.raises(InputError, match="differ only in letter case"):
+        make_design(sheet, "~ genotype")
