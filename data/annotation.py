@@ -102,7 +102,7 @@ def read_annotation(path: Path) -> Annotation:
     """Read a file's rows, in any order."""
     parts, records, names = resolve(read_features(path))
     contig, contigs = pd.factorize(parts.contig)
-    parts = parts.drop(columns=["key", "gene_id"]).assign(contig=contig)
+    parts = parts.drop(columns=["key", "gene_id", "protein_id"]).assign(contig=contig)
     records = records[["transcript", "strand", "start", "end"]].assign(contig=contigs.get_indexer(records.contig))
     parts, records = _with_copies(parts, records)
 

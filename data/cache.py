@@ -8,6 +8,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
+_UNAVAILABLE = OSError, RuntimeError  # the second is raised for a user who has no home
 
 
 def digest(*parts: object) -> str:
@@ -21,7 +22,7 @@ def _path(name: str) -> Path:
 
 def recall(name: str) -> bytes | None:
     """What was kept under `name`, if it is there and whole."""
-    with suppress(OSError):
+    with suppress(*_UNAVAILABLE):
         stored = _path(name).read_bytes()
         checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
         if checksum == hashlib.sha256(content).digest():
@@ -31,9 +32,9 @@ def recall(name: str) -> bytes | None:
 
 def keep(name: str, content: bytes) -> None:
     """Store `content` in one step, if the folder can be written to."""
-    path = _path(name)
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
-    with suppress(OSError):
+    with suppress(*_UNAVAILABLE):
+        path = _path(name)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(hashlib.sha256(content).digest() + content)

@@ -8,16 +8,21 @@ from data.features import EXON
 from data.ragged import offsets
 
 MAX_INTRON = 2_500_000  # bases, twice the longest human one; unless the file itself says that a longer one is an intron
-MIN_COPY_GAP = 10_000  # bases between copies that only their likeness tells apart
+# Bases between copies that only their likeness tells apart: of several exons, and of one, whose likeness says less.
+MIN_COPY_GAP, MIN_LONE_COPY_GAP = 10_000, 100_000
+END_SLACK = 5  # bases by which copies' exons may differ, if their introns are all but equal
 
 
 def _repeats(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """Where a later copy begins, if the exons are one run of lengths repeated, with wide gaps between."""
     sizes, gaps = end - start, np.append(start[1:] - end[:-1], np.inf)
-    for exons in (exons for exons in range(2, len(sizes) // 2 + 1) if len(sizes) % exons == 0):
+    for exons in (exons for exons in range(1, len(sizes) // 2 + 1) if len(sizes) % exons == 0):
         size, gap = sizes.reshape(-1, exons), gaps.reshape(-1, exons)
-        alike = (size == size[0]).all() and np.allclose(gap[:, :-1], gap[0, :-1], rtol=0.2)
-        if alike and gap[:, -1].min() > max(MIN_COPY_GAP, end[exons - 1] - start[0]):
+        slip, change = np.ptp(size, axis=0).max(), np.abs(gap[:, :-1] / gap[0, :-1].clip(1) - 1).max(initial=0)
+        alike = (slip == 0 and change < 0.2) or (exons > 1 and slip <= END_SLACK and change < 0.01)
+        if alike and gap[:, -1].min() > max(
+            MIN_COPY_GAP if exons > 1 else MIN_LONE_COPY_GAP, end[exons - 1] - start[0]
+        ):
             return start[exons::exons]
     return start[:0]
 
@@ -39,7 +44,7 @@ def _by_shape(exons: pd.DataFrame) -> np.ndarray:
     gap = np.where(np.diff(lane, prepend=-1) == 0, start - np.roll(end, 1), 0)
     first = offsets(np.bincount(lane))
     far = np.flatnonzero(gap > MIN_COPY_GAP)
-    suspects = np.unique(lane[far[(end - start)[far] == (end - start)[first[lane[far]]]]])
+    suspects = np.unique(lane[far[np.abs((end - start)[far] - (end - start)[first[lane[far]]]) <= END_SLACK]])
     repeats = (_repeats(start[first[at] : first[at + 1]], end[first[at] : first[at + 1]]) for at in suspects)
     return np.concatenate([start[gap > MAX_INTRON], *repeats])
 
@@ -47,7 +52,7 @@ def _by_shape(exons: pd.DataFrame) -> np.ndarray:
 def _across_origins(parts: pd.DataFrame) -> np.ndarray:
     """A bacterial gene that crosses its chromosome's origin may be written as a piece at each end."""
     at_origin = parts[(parts.start % CONTIG_STRIDE == 0) & (parts.kind != EXON)]
-    return (at_origin.end + 10 * MIN_COPY_GAP).to_numpy()[~at_origin.lane.isin(parts.lane[parts.kind == EXON])]
+    return (at_origin.end + MIN_LONE_COPY_GAP).to_numpy()[~at_origin.lane.isin(parts.lane[parts.kind == EXON])]
 
 
 def number_copies(parts: pd.DataFrame, records: pd.DataFrame) -> np.ndarray:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from data.errors import InputError, first_few
 from data.feature_counts import mates_counted
@@ -15,7 +14,7 @@ from data.ids import describe_rows, number_genes, with_genes
 from data.matching import match_runs, sample_spotter
 from data.matrix import Matrix
 from data.quantifiers import Quantification, is_one_run, quantification_file, quantification_files, read_quantification
-from data.sample_tables import add_up, read_samples_table, side_by_side, sum_runs
+from data.sample_tables import read_samples_table, side_by_side, sum_runs
 from data.scales import require_counts
 from data.sheet import QUANTIFICATIONS, files
 
@@ -62,25 +61,6 @@ def _from_matrix(matrix: Matrix, runs: pd.DataFrame) -> CountTable:
     return CountTable(describe_rows(matrix, columns), counts / mates_counted(matrix))
 
 
-def _from_frame(frame: pd.DataFrame, runs: pd.DataFrame) -> CountTable:
-    """The ids are the index, unless that only numbers the rows."""
-    name, is_sample = "the count table", sample_spotter(runs)
-    if not any(map(is_sample, map(str, frame.columns))) and any(map(is_sample, map(str, frame.index))):
-        frame = frame.T
-    if not (isinstance(frame.index, pd.RangeIndex) and pd.api.types.is_string_dtype(frame.iloc[:, 0])):
-        frame = frame.reset_index(allow_duplicates=True)
-    header = [str(label) for label in frame.columns]
-    by_sample = [[1 + at for at in own] for own in match_runs(runs, header[1:], name)]
-    columns = [at for own in by_sample for at in own]
-    values = frame.iloc[:, columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError(f"{name} has a value that is missing, negative or not a number: it must hold raw counts")
-    require_counts(values, name, [header[at] for at in columns])
-    labels = (frame.iloc[: 0 if at in columns else None, at].astype("str").fillna("") for at in range(len(header)))
-    text = Matrix(name, header, [pa.chunked_array([own.tolist()], pa.string()) for own in labels], None)
-    return CountTable(describe_rows(text, columns), add_up(values, by_sample))
-
-
 def _run_sums(run: Quantification, order: np.ndarray, gene: np.ndarray) -> np.ndarray:
     """What adds up over a library's runs (quantity, row), NaN where the run does not tell.
 
@@ -102,11 +82,11 @@ def _run_sums(run: Quantification, order: np.ndarray, gene: np.ndarray) -> np.nd
     return np.array([counts, weight, weight / np.nan_to_num(length, nan=1), *moments])
 
 
-def _library(paths: list[Path], rows: pd.DataFrame, gene: np.ndarray, first: Path) -> np.ndarray:
-    """The arrays of a `CountTable` (field, row), from one library's runs."""
+def _library(paths: list[Path], rows: pd.DataFrame, gene: np.ndarray, first: Path, strand: int | None) -> np.ndarray:
+    """The arrays of a `CountTable` (field, row), from one library's runs. `strand` is that of the `first` file."""
     sums = np.zeros((5, len(rows)))
     for path in paths:
-        run = read_quantification(path)
+        run = read_quantification(path, strand)
         order = run.rows.index.get_indexer(rows.index)
         if len(run.rows) != len(rows) or (order < 0).any():
             raise InputError(f"{path} is truncated, or lists other ids than {first}")
@@ -130,7 +110,7 @@ def _from_runs(by_sample: list[list[Path]], tx2gene: Path | None) -> CountTable:
     first = read_quantification(by_sample[0][0])
     rows = with_genes(first.rows, tx2gene)
     gene = number_genes(rows.gene_id) if "gene_id" in rows else np.arange(len(rows))
-    libraries = [_library(paths, rows, gene, by_sample[0][0]) for paths in by_sample]
+    libraries = [_library(paths, rows, gene, by_sample[0][0], first.strand) for paths in by_sample]
     counts, length, variance, covariance = np.stack(libraries, axis=2)
     if first.bases is None:
         require_counts(counts, str(by_sample[0][0]), [])
@@ -151,7 +131,7 @@ def _listed_runs(runs: pd.DataFrame) -> list[list[Path]]:
 def read_counts(sources: Sequence[Path] | pd.DataFrame, runs: pd.DataFrame, tx2gene: Path | None) -> CountTable:
     """`sources` are tables of several samples, or runs' files, or folders of those; if none, the sheet names them."""
     if isinstance(sources, pd.DataFrame):
-        table = _from_frame(sources, runs)
+        table = _from_matrix(read_samples_table(sources, "count table", runs), runs)
     elif not sources:
         return _from_runs(_listed_runs(runs), tx2gene)
     else:

@@ -34,11 +34,11 @@ _PARENTS = {"Parent=": ",", "transcript_id": "\n", "transcripts": "+", "Parent":
 _ATTRIBUTES = {
     "transcript_id": ["transcript_id"],
     "gene_id": ["gene_id", "geneID"],
-    "gene_name": ["gene_name", "gene_symbol", "gene"],
+    "gene_name": ["gene_name", "gene_symbol", "gene", "symbol"],
     "transcript_name": ["transcript_name", "transcript_symbol"],
-    "gene_biotype": ["gene_biotype", "gene_type"],
+    "gene_biotype": ["gene_biotype", "gene_type", "locus_type"],
     "transcript_biotype": ["transcript_biotype", "transcript_type"],
-    "name": ["symbol", "Name"],
+    "name": ["Name"],
     "biotype": ["biotype"],
 }
 
@@ -47,7 +47,7 @@ class Features(NamedTuple):
     """Places are `contig`, `strand` (1, -1 or 0), and `start` and `end`, which are 0-based and half-open."""
 
     # A row for each part and each of its parents: its place, `key` (the parent's), `kind`, `phase`, `gene_id`,
-    # `first` if its exon_number is 1, and `spare` if it names another parent before this one.
+    # `protein_id`, `first` if its exon_number is 1, and `spare` if it names another parent before this one.
     parts: pd.DataFrame
     records: pd.DataFrame  # of genes, RNAs and the like: their place, `key`, `parent`, `type` and `_ATTRIBUTES`
     described: pd.DataFrame  # `key` and `_ATTRIBUTES`, as parts give them
@@ -83,9 +83,15 @@ def _parents(found: dict[str, pa.Array]) -> pa.Array:
     return pc.coalesce(*lists, pc.split_pattern(_gene_key(found["gene_id"]), "\n"))
 
 
+def _protein(found: dict[str, pa.Array]) -> pa.Array:
+    """NCBI also names a CDS after its protein."""
+    named = pc.if_else(pc.match_substring_regex(found["ID"], r"^cds-[A-Z_]+\d+\.\d+$"), found["ID"], None)
+    return pc.coalesce(found["protein_id"], pc.utf8_slice_codeunits(named, len("cds-")))
+
+
 def _parts(rows: pa.RecordBatch, kind: np.ndarray, path: Path) -> tuple[pa.Table, pa.Table]:
     """The fields `parts` and `described` of a block."""
-    found = gff.attributes(rows["attributes"], [*_PARENTS, "gene_id", "exon_number"])
+    found = gff.attributes(rows["attributes"], [*_PARENTS, "gene_id", "protein_id", "exon_number"])
     lists = _parents(found)
     if len(orphans := rows["attributes"].filter(pc.and_(lists.is_null(), kind <= CDS))):
         text = orphans[0].as_py()[:80].decode(errors="replace")
@@ -95,6 +101,7 @@ def _parts(rows: pa.RecordBatch, kind: np.ndarray, path: Path) -> tuple[pa.Table
         "kind": kind,
         "phase": pc.index_in(rows["phase"], pa.array([b"0", b"1", b"2"])).fill_null(0),
         "gene_id": found["gene_id"],
+        "protein_id": pc.if_else(np.isin(kind, [CDS, CODON]), _protein(found), None),
         "first": pc.equal(found["exon_number"], "1").fill_null(False),
     }
     parts = pa.table(columns).take(row).append_column("key", lists.flatten())

@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from bs4 import UnicodeDammit
@@ -50,11 +51,18 @@ class Grid(NamedTuple):
     name: str  # of the file, for messages
     columns: list[pa.ChunkedArray]
     top: list[list[str]]  # the first rows again, less the empty cells at their ends
+    widths: list[int]  # of those rows as they were written
     decimal_mark: str | None  # the one that its separator suggests; None for a workbook, whose numbers are plain
 
     def below(self, header: int) -> tuple[list[str], list[pa.ChunkedArray]]:
-        """The names in that row, or none if it is -1, and the cells under them. Wholly empty columns are left out."""
+        """The names in that row, or none if it is -1, and the cells under them. Wholly empty columns are left out.
+
+        R writes a table's row names under no heading, so that all its rows are one wider than its header.
+        """
         names = self.top[header] if header >= 0 else []
+        widths = {len(row) for row in self.top[header + 1 :] if len(row) > 1}
+        if names and names[0] and widths == {self.widths[header] + 1}:
+            names = ["", *names]
         columns = [column[header + 1 :] for column in self.columns]
         kept = [
             (name, cells)
@@ -99,7 +107,7 @@ def _dialect(lines: list[str]) -> Dialect:
 
 
 def _columns(rows: list[list[str]]) -> list[pa.ChunkedArray]:
-    return [pa.chunked_array([cells], pa.string()) for cells in zip_longest(*rows, fillvalue="")]
+    return [pa.chunked_array([cells], pa.string()) for cells in zip_longest(*rows)]
 
 
 def _split_exactly(text: str, dialect: Dialect) -> list[pa.ChunkedArray]:
@@ -107,6 +115,9 @@ def _split_exactly(text: str, dialect: Dialect) -> list[pa.ChunkedArray]:
     *rows, last = dialect.rows(line[0] for line in _LINE.finditer(text + "\n\n"))
     if last:
         raise csv.Error("it has a quote that is never closed")
+    for row in rows if '"' in text else ():
+        if any("\n" in cell and cell.count(dialect.separator) >= len(row) - 1 > 1 for cell in row):
+            raise csv.Error(f"a quote in the row of {row[0]} takes in the next row")
     return _columns(rows[:-1])
 
 
@@ -122,10 +133,10 @@ def _split_quickly(text: str, dialect: Dialect) -> list[pa.ChunkedArray]:
 
 
 def _stacked(upper: list[pa.ChunkedArray], lower: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    """One block of columns over another. The narrower is filled up with empty cells."""
+    """One block of columns over another. The narrower is filled up with nulls."""
 
     def chunks(block: list[pa.ChunkedArray], at: int) -> list[pa.Array]:
-        return block[at].chunks if at < len(block) else [pa.repeat("", len(block[0]) if block else 0)]
+        return block[at].chunks if at < len(block) else [pa.nulls(len(block[0]) if block else 0, pa.string())]
 
     return [pa.chunked_array(chunks(upper, at) + chunks(lower, at)) for at in range(max(len(upper), len(lower)))]
 
@@ -142,12 +153,27 @@ def _split(text: str, top: int, dialect: Dialect) -> list[pa.ChunkedArray]:
 
 
 def _grid(name: str, columns: list[pa.ChunkedArray], decimal_mark: str | None) -> Grid:
+    """From columns that are null where a row is too short to reach them."""
     columns = [pc.utf8_trim_whitespace(column) for column in columns]
     top = [list(row) for row in zip(*(column[:TOP_LINES].to_pylist() for column in columns), strict=True)]
+    widths = [len(row) - row.count(None) for row in top]
     for row in top:
         while row and not row[-1]:
             row.pop()
-    return Grid(name, columns, top, decimal_mark)
+    return Grid(name, [column.fill_null("") for column in columns], top, widths, decimal_mark)
+
+
+def grid_of(frame: pd.DataFrame, name: str) -> Grid:
+    """As if it had been saved, with its index first and its columns' names in the first row."""
+
+    def column(label: object, values: pd.Series | pd.Index) -> pa.ChunkedArray:
+        cells = pa.array(values if pd.api.types.is_numeric_dtype(values) else values.astype("str"), from_pandas=True)
+        return pa.chunked_array(
+            [pa.array([str(label)]), *pa.chunked_array(cells.cast(pa.string()).fill_null("")).chunks]
+        )
+
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    return _grid(name, [column(own.name or "", own) for own in levels] + [column(*own) for own in frame.items()], None)
 
 
 def _from_text(path: Path, name: str, limit: int) -> Grid:

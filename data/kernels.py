@@ -21,16 +21,16 @@ from numba.core.serialize import dumps
 from data.cache import digest, keep, recall
 
 
-def _code_parts(code: CodeType, namespace: dict[str, Any]) -> Iterator[object]:
+def code_parts(code: CodeType, namespace: dict[str, Any]) -> Iterator[object]:
     """The instructions and constants, and the present value of every global that they name."""
     yield code.co_code, code.co_names
     for constant in code.co_consts:
-        yield from _code_parts(constant, namespace) if isinstance(constant, CodeType) else [repr(constant)]
+        yield from code_parts(constant, namespace) if isinstance(constant, CodeType) else [repr(constant)]
     for name in filter(namespace.__contains__, code.co_names):
-        yield _describe(namespace[name])
+        yield describe(namespace[name])
 
 
-def _describe(value: Any) -> str:
+def describe(value: Any) -> str:
     """A global's value or an argument's type, in words that are the same in every process."""
     if isinstance(cache := getattr(value, "_cache", None), _Stored):
         # A callee that this process has compiled stays as it was then, whatever has been changed since.
@@ -40,11 +40,11 @@ def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return digest(value.dtype, value.shape, value.tobytes())
     if isinstance(value, tuple):
-        return digest(getattr(value, "_fields", ""), *map(_describe, value))
+        return digest(getattr(value, "_fields", ""), *map(describe, value))
     if isinstance(value, numba.types.BaseNamedTuple):
-        return digest(value.instance_class, value.fields, *map(_describe, value.types))
+        return digest(value.instance_class, value.fields, *map(describe, value.types))
     if callable(value) and isinstance(function := unwrap(value), FunctionType):
-        return digest(function.__defaults__, *_code_parts(function.__code__, function.__globals__))
+        return digest(function.__defaults__, *code_parts(function.__code__, function.__globals__))
     return repr([value, getattr(value, "_fields", "")])
 
 
@@ -56,12 +56,12 @@ class _Stored(NullCache):
         self.compiled_as: set[str] = set()
 
     def fingerprint(self) -> str:
-        return digest(self.function.__module__, self.function.__name__, self.options, _describe(self.function))
+        return digest(self.function.__module__, self.function.__name__, self.options, describe(self.function))
 
     def _name(self, signature: Any, context: Any) -> str:
         self.compiled_as.add(fingerprint := self.fingerprint())
         machine = context.codegen().magic_tuple(), sys.version, numba.__version__, numba.config.BOUNDSCHECK
-        return digest(fingerprint, machine, _describe(signature))
+        return digest(fingerprint, machine, describe(signature))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()

@@ -14,8 +14,9 @@ from data.sheet import FILES
 _FIXED_FILES = r"(quant(\.genes)?\.sf|abundance\.tsv)(\.gz)?"  # whose folder is named after the sample
 _ENDINGS = (
     r"([._]?(Aligned(\.sortedByCoord)?\.out|ReadsPerGene\.out|accepted_hits)|\.(markdup|sorted|bam|sam|cram|txt|tsv|"
-    r"csv|tab|gz|counts?|dexseq|htseq|isoforms|genes|results|quant))+$"
+    r"csv|tab|sf|gz|fq|fastq|counts?|dexseq|htseq|isoforms|genes|results|quant))+$"
 )
+_ILLUMINA = r"_(S\d+(_L\d{3})?|L\d{3})(_R[12])?(_001)?$"  # what the sequencer adds to a sample's name
 Key = tuple[str, ...]
 
 
@@ -48,6 +49,7 @@ _INEXACT: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (stem, str),
     (_loosely, _loosely),
     (lambda label: _loosely(stem(label)), lambda name: _loosely(stem(name))),
+    (lambda label: _loosely(re.sub(_ILLUMINA, "", stem(label))), _loosely),
     (lambda label: ("", *_components(label))[-2], str),  # the folder that a file is in
 ]
 
@@ -93,7 +95,7 @@ def _of_sample(entries: _Entries, sample: str, listed: list[list[str]], source: 
     if found := found or by_files(_components):
         return found
     found = _one(entries.named(sample, _INEXACT)) or by_files(_stems)
-    for own in listed:
+    for own in (own for own in listed if sample not in own):
         matched = {file: entries.of_file(file, _stems) for file in own}
         if None in matched.values() and any(at is not None and [at] == (found or [at]) for at in matched.values()):
             lacking = first_few(file for file, at in matched.items() if at is None)
@@ -118,12 +120,20 @@ def _patterns(samples: Sequence[str], labels: Sequence[str]) -> Iterator[list[li
 
 
 def _runs_by_sample(runs: pd.DataFrame) -> dict[str, list[list[str]]]:
-    columns = list(runs.columns.intersection(FILES))
+    """For each sample, the names that its runs may go by: a list for each way of naming them."""
+    names = runs.filter([*FILES, "fastq_1"])
     if "run" in runs and runs.run.is_unique and not runs.run.str.isdigit().any():  # accessions
-        columns.append("run")
+        names = names.assign(run=runs.run)
+    for column in runs.columns.intersection(["run", "lane"]):
+        names = names.assign(**{f"with_{column}": runs["sample"] + "_" + runs[column]})
+    # R tells columns of one name apart as x, x.1, x.2 and so on.
+    number = runs.groupby("sample").cumcount()
+    numbered = runs["sample"].mask(number > 0, runs["sample"] + "." + number.astype("str"))
+    if not numbered[number > 0].isin(runs["sample"]).any():
+        names = names.assign(numbered=numbered.where(runs["sample"].duplicated(keep=False), ""))
     return {
-        str(sample): [list(own[column].unique()) for column in columns if (own[column] != "").all()]
-        for sample, own in runs.groupby("sample", sort=False)
+        str(sample): [list(values.unique()) for _, values in own.items() if (values != "").all()]
+        for sample, own in names.groupby(runs["sample"], sort=False)
     }
 
 
@@ -131,6 +141,9 @@ def match_runs(runs: pd.DataFrame, labels: Sequence[str], source: str) -> list[l
     """For each sample of the sheet, its entries: one for each of its runs, or one for them all."""
     entries = _Entries(labels)
     found = {sample: _of_sample(entries, sample, own, source) for sample, own in _runs_by_sample(runs).items()}
+    for sample, count in runs["sample"].value_counts().items():
+        if not found[sample] and len(alike := entries.named(sample, _EXACT + _INEXACT)) == count:
+            found[sample] = alike
     if lacking := [sample for sample, own in found.items() if not own]:
         if len(patterns := list(_patterns(list(found), labels))) == 1:
             return patterns[0]

@@ -17,10 +17,11 @@ from data.tables import FORMULA, TOTALS, as_written
 
 # HTSeq's and STAR's rows for the reads that were not counted.
 TALLIES = (
-    r"_+[a-z_]+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|"
+    r"_+[A-Za-z_]+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|"
     r"N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 NOT_FEATURES = rf"^({TALLIES}|(?i:{TOTALS})|#.*|:?--+:?|)$"  # also totals, remarks and Markdown's rules
+_ID_HEADING = r"(?i)^(id|gene|entrez)$|(gene|entrez|transcript).?id$"  # over ids that may be numbers
 
 
 class Matrix(NamedTuple):
@@ -83,18 +84,41 @@ def find_header(grid: Grid, score: Callable[[list[str]], int] = lambda _: 0) -> 
     return max(rows, default=(-1,))[-1]
 
 
+def _top(cells: pa.ChunkedArray) -> list[str]:
+    """The first cells, less those of rows that are no features."""
+    return [cell for cell in cells[:TOP_LINES].to_pylist() if not re.match(NOT_FEATURES, cell)]
+
+
+def _numbers_the_rows(header: list[str], cells: list[pa.ChunkedArray], labels: list[int]) -> bool:
+    """Whether the first column is the one that R and pandas add, which has gaps if rows were left out.
+
+    Entrez ids have gaps too. So another of the `labels` must be fit for ids; and if the gaps are wide, not be symbols.
+    """
+    numbers = _top(cells[0])
+    if header[0] or not labels or not all(map(str.isdigit, numbers)):
+        return False
+    if any(numbers == [str(start + at) for at in range(len(numbers))] for start in (0, 1)):
+        return True
+    dense = 2 * len(cells[0]) > max(map(int, numbers))
+    ids = (_top(cells[at]) for at in labels if dense or not re.search("(?i)symbol|gene.?name", header[at]))
+    return any(len(set(own)) == len(own) for own in ids)
+
+
 def _ids_first(header: list[str], cells: list[pa.ChunkedArray], is_sample: Callable[[str], object]) -> list[int]:
-    """The order of the columns, less one of row numbers, which has no name."""
-    order = list(range(len(header)))
-    if len(order) > 2 and not header[0] and header[1] and not is_sample(header[1]):
-        numbers = [cell for cell in cells[0][:TOP_LINES].to_pylist() if is_number(cell)]
-        counted = any(numbers == [str(start + at) for at in range(len(numbers))] for start in (0, 1))
-        order = order[bool(numbers) and counted and (not _is_numeric(cells[1]) or "id" in header[1].lower()) :]
-    texts = [column for column in order if not _is_numeric(cells[column])]
-    if header[order[0]] and _is_numeric(cells[order[0]]) and not re.search("(?i)id|gene", header[order[0]]):
-        first = texts[0] if texts else order[0] if not is_sample(header[order[0]]) else order[-1]
-        return [first, *(column for column in order if column != first)]
-    return order
+    """The order of the columns, less one of row numbers."""
+    named = (at for at in range(1, len(header)) if header[at] and not is_sample(header[at]))
+    labels = [at for at in named if not _is_numeric(cells[at]) or re.search(_ID_HEADING, header[at])]
+    order, numbers = list(range(len(header))), _top(cells[0])
+    if _numbers_the_rows(header, cells, labels):
+        order = order[1:]
+    elif (
+        (not is_sample(header[0]) and (not _is_numeric(cells[0]) or len(set(numbers)) == len(numbers)))
+        or not header[0]
+        or re.search(_ID_HEADING, header[0])
+    ):
+        return order
+    first = labels[0] if labels else order[-1]
+    return [first, *(column for column in order if column != first)]
 
 
 def _is_feature(header: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
@@ -116,7 +140,7 @@ def as_matrix(grid: Grid, header_row: int, is_sample: Callable[[str], object] = 
     if len(cells) < 2 or not len(cells[0]):
         raise InputError(f"{grid.name} has no rows under its header")
     if len(header) > 2 and header[0] and all(header[:-1]) and not header[-1] and _is_numeric(cells[-1]):
-        header = ["", *header[:-1]]
+        header = ["", *header[:-1]]  # a spreadsheet has filled up R's short header
     order = _ids_first(header, cells, is_sample)
     header, cells = [as_written(header[at]) for at in order], [cells[at] for at in order]
     if not (kept := _is_feature(header, cells)).any():

@@ -15,7 +15,7 @@ MANY_MARKED = 10  # cells, whose habits outweigh what the file's separator sugge
 
 def is_number(cell: str) -> bool:
     """Whether it looks like one, under any convention."""
-    return bool(re.fullmatch(r"[-+]?[.,]?\d[\d\s.,'\u2019]*([eE][-+]?\d+)?", cell))
+    return bool(re.fullmatch(r"[-+]?((\d{1,3}([\s.,'\u2019]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", cell))
 
 
 def _any(cells: pa.ChunkedArray, pattern: str) -> bool:
@@ -31,13 +31,13 @@ def _parts_thousands(cells: pa.ChunkedArray, mark: str, name: str, usual: str | 
         return False
     if _any(marked, f"{own}.*[.,]") or _any(cells, rf"{other}(\d\d?|\d{{4,}})$"):
         return True
-    if usual is None and mark == ".":
+    if mark == (usual or ".") and not (usual and counts):
         return False
     # Decimals keep their last zeros only where every number has them: 1,250 beside 500 is no fraction.
-    padded = _any(marked, "0$") and (len(marked) < len(cells) or not _any(marked, "[1-9].?$"))
-    if padded and (mark != usual or len(marked) >= MANY_MARKED):
+    padded = _any(marked, "0$") and len(marked) < len(cells)
+    if (padded and len(marked) >= MANY_MARKED) or (mark != usual and (padded or not _any(marked, "[1-9].?$"))):
         return True
-    if _any(cells, r"^\d{4}") or (mark == usual and not padded and not counts):
+    if _any(cells, r"^\d{4}") or (mark == usual and len(marked) == len(cells) >= MANY_MARKED):
         return False
     raise InputError(f"{name}: {marked[0]} could have a thousands separator or a decimal mark: write plain numbers")
 

@@ -7,10 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data.features import EXON, GENE, GENE_TYPES, INTRON, RNA_TYPES, Features
+from data.features import CDS, EXON, GENE, GENE_TYPES, INTRON, RNA_TYPES, Features
 
-# A gene or RNA with no parts is one exon. Beyond this many bases it is a region, or its exons were filtered out.
-MAX_BARE_BASES = 10_000
+# A gene or RNA with no parts is one exon, if it has this many bases. With fewer it is a mature miRNA. With more it is
+# a region, or its exons were filtered out; unless it is a pseudogene, which NCBI often gives none.
+BARE_BASES = (30, 10_000)
 _PROTEINS = ["protein", "polypeptide"]
 
 
@@ -58,6 +59,30 @@ def _is_type(nodes: pd.DataFrame, pattern: str) -> pd.Series:
     return nodes.type.str.fullmatch(pattern, case=False, na=False)
 
 
+def _link_siblings(parts: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
+    """Prokka's mRNA names no gene, but its CDS names both. Such an RNA is that gene's."""
+    row = (~parts.spare).cumsum()
+    if (named := parts.key[row.duplicated(keep=False)]).empty:
+        return nodes
+    own = nodes.loc[named].set_axis(named.index)
+    gene = named[_is_type(own, GENE_TYPES)].groupby(row).first().reindex(row[named.index]).set_axis(named.index)
+    found = gene[_is_type(own, RNA_TYPES) & own.parent.isna()].dropna().groupby(named).first()
+    return nodes.assign(gene=found.reindex(nodes.index).astype("str").fillna(nodes.gene))
+
+
+def _part_proteins(parts: pd.DataFrame, nodes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A viral gene may have several CDSs and no RNA. Each is a transcript, which goes by its protein's id."""
+    coding = parts[parts.protein_id.notna()]
+    proteins = coding[~_among(coding.key, parts.key[parts.kind == EXON])].drop_duplicates(["key", "protein_id"])
+    proteins = proteins[proteins.key.duplicated(keep=False)].drop_duplicates("protein_id")
+    if (proteins := proteins[~_is_type(nodes.loc[proteins.key], RNA_TYPES).to_numpy()]).empty:
+        return parts, nodes
+    added = nodes.loc[proteins.key].set_axis(pd.Index(proteins.protein_id, name="key"))
+    added = added.assign(transcript_id=added.index, parent=added.gene, type=None, name=None).astype(nodes.dtypes)
+    moved = _among(parts.key, proteins.key) & _among(parts.protein_id, proteins.protein_id)
+    return parts.assign(key=parts.key.mask(moved, parts.protein_id)), pd.concat([nodes, added])
+
+
 def _hand_down(parts: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
     """A part that names its gene belongs to those of the gene's transcripts that span it and have none of its kind."""
     children = nodes[(nodes.gene != nodes.index) & (_is_type(nodes, RNA_TYPES) | nodes.type.isna())]
@@ -92,12 +117,19 @@ def _bare_exons(records: pd.DataFrame, parts: pd.DataFrame, nodes: pd.DataFrame)
     built = parts[parts.kind != INTRON]
     with_parts = nodes.loc[built.key.unique()]
     bare = records[~_among(records.key, with_parts.index) & ~_among(records.key, with_parts.parent)]
-    bare = bare[(bare.start >= 0) & (bare.end - bare.start).between(1, MAX_BARE_BASES)]
+    is_pseudogene = (bare.type + bare.gene_biotype.fillna("")).str.contains("pseudogene")
+    bases = bare.end - bare.start
+    bare = bare[(bare.start >= 0) & (bases >= BARE_BASES[0]) & (is_pseudogene | (bases <= BARE_BASES[1]))]
     rnas = bare[_is_type(bare, RNA_TYPES)]
     genes = bare[_is_type(bare, GENE_TYPES) & ~_among(bare.key, pd.concat([with_parts.gene, nodes.gene[rnas.key]]))]
     if len(genes):
-        genes = genes[~_holds_another(genes, pd.concat([built, rnas], join="inner"))]
-    return pd.concat([rnas, genes]).assign(kind=EXON, phase=0, first=False, spare=False)[parts.columns]
+        genes = genes[is_pseudogene[genes.index] | ~_holds_another(genes, pd.concat([built, rnas], join="inner"))]
+    return (
+        pd.concat([rnas, genes])
+        .assign(kind=EXON, phase=0, first=False, spare=False)
+        .reindex(columns=parts.columns)
+        .astype(parts.dtypes)
+    )
 
 
 def _unescaped(names: pd.Series) -> pd.Series:
@@ -118,7 +150,10 @@ def _names(nodes: pd.DataFrame, keys: pd.Index) -> pd.DataFrame:
         "gene_id": gene_id,
         "gene_name": gene.gene_name.fillna(gene.name).fillna(own.gene_name).fillna(gene_id),
         "transcript_name": own.transcript_name.fillna(own.name).fillna(transcript_id),
-        "gene_biotype": gene.gene_biotype.fillna(gene.biotype).fillna(own.gene_biotype).fillna(""),
+        "gene_biotype": gene.gene_biotype.fillna(gene.biotype)
+        .fillna(own.gene_biotype)
+        .fillna(gene.type.where(_is_type(gene, GENE_TYPES) & (gene.type != "gene")))
+        .fillna(""),
         "transcript_biotype": own.transcript_biotype.fillna(own.biotype)
         .fillna(own.type.where(~is_gene & (own.type != "transcript")))
         .fillna(""),
@@ -133,11 +168,12 @@ def resolve(features: Features) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFram
     Among the names, `has_gene` tells whether the file says which transcripts are that one's siblings.
     """
     features = _part_reused_ids(features)
-    nodes = _nodes(features)
-    parts = _hand_down(_without_proteins(features.parts, nodes), nodes)
+    parts, nodes = _part_proteins(features.parts, _link_siblings(features.parts, _nodes(features)))
+    parts = _hand_down(_without_proteins(parts, nodes), nodes)
     parts = pd.concat([parts, _bare_exons(features.records, parts, nodes)], ignore_index=True)
-    if (introns := parts.kind == INTRON).any():
-        parts = parts[_among(parts.key, parts.key[~introns])]
+    # Introns alone make no transcript; nor do the UTRs of a viral genome, which have no parent.
+    declared = (parts.kind != INTRON) & _among(parts.key, features.records.key)
+    parts = parts[_among(parts.key, parts.key[(parts.kind <= CDS) | declared])]
     transcript, keys = pd.factorize(parts.key)
     records = features.records.assign(transcript=keys.get_indexer(features.records.key))
     return parts.assign(transcript=transcript), records[records.transcript >= 0], _names(nodes, keys)

@@ -1,5 +1,6 @@
 """One run's file from Salmon, kallisto, RSEM, oarfish, STAR, HTSeq or featureCounts, known by what it holds."""
 
+import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -18,11 +19,13 @@ from data.tables import column_key
 
 # In a folder, the files of the first of these kinds that it has. The others' names tell nothing.
 PATTERNS = ("quant.sf", "abundance.tsv", "*.isoforms.results", "*.genes.results", "*.quant", "*ReadsPerGene.out.tab")
-_TABLES = r"(?i)[^.].*\.(txt|tsv|csv|tab|counts?|htseq|out)(\.gz)?"
+_TABLES = r"(?i)[^.].*\.(txt|tsv|csv|tab|sf|counts?|htseq|out)(\.gz)?"
 _COUNTS = ("numreads", "num_reads", "est_counts", "expected_count")
 _EFFECTIVE_LENGTHS = ("effectivelength", "eff_length", "effective_length")
 _STRANDS = ("unstranded", "stranded_first", "stranded_second")  # STAR's columns, as the GDC names them
-STRANDED = 0.75  # the share of reads on one strand: halfway between an unstranded library's and a stranded one's
+# The share of reads on one strand that makes a library stranded: halfway between an unstranded one's and a stranded
+# one's. Within the margin of that, a library is read like the study's first, so that like libraries are read alike.
+STRANDED, MARGIN = 0.75, 0.15
 
 
 class Quantification(NamedTuple):
@@ -31,6 +34,7 @@ class Quantification(NamedTuple):
     length: np.ndarray | None = None  # effective; NaN where the program could not tell
     bases: np.ndarray | None = None  # the whole length
     draws: np.ndarray | None = None  # (draw, row) of counts
+    strand: int | None = None  # which of STAR's `_STRANDS` the counts are
 
 
 def quantification_files(source: Path) -> list[Path]:
@@ -68,10 +72,12 @@ def is_one_run(matrix: Matrix) -> bool:
     return bool(_count_columns(matrix))
 
 
-def _by_strand(counts: np.ndarray) -> np.ndarray:
-    """Of STAR's columns (row, 3), the one that suits the library."""
+def _strand(counts: np.ndarray, usual: int | None) -> int:
+    """Which of STAR's columns (row, 3) suits the library."""
     by_strand = counts[:, 1:].sum(axis=0)
-    return counts[:, 1 + by_strand.argmax() if by_strand.max() > STRANDED * by_strand.sum() else 0]
+    fuller = 1 + int(by_strand.argmax())
+    needed = STRANDED + (0 if usual is None else -MARGIN if usual == fuller else MARGIN)
+    return fuller if by_strand.max() > needed * by_strand.sum() else 0
 
 
 def _kallisto_draws(folder: Path) -> np.ndarray | None:
@@ -111,7 +117,8 @@ def _lengths(matrix: Matrix) -> tuple[np.ndarray, np.ndarray] | tuple[None, None
     return np.where(defined, length, np.nan), np.fmax(bases, 1)
 
 
-def read_quantification(path: Path) -> Quantification:
+def read_quantification(path: Path, usual_strand: int | None = None) -> Quantification:
+    """`usual_strand` is the `strand` of the study's first file."""
     grid = read_grid(path, "count file")
     matrix = as_matrix(grid, find_header(grid))
     if not (columns := _count_columns(matrix)):
@@ -123,6 +130,10 @@ def read_quantification(path: Path) -> Quantification:
         matrix = matrix._replace(header=["gene_id", *matrix.header[1:]])
     rows = describe_rows(matrix, columns, are_transcripts=is_estimate)
     counts = matrix.numbers(columns) / mates_counted(matrix)
-    own = counts[:, 0] if len(columns) == 1 else _by_strand(counts)
+    strand = _strand(counts, usual_strand) if len(columns) > 1 else None
+    if None not in (strand, usual_strand) and strand != usual_strand:
+        logging.getLogger("isopyro").warning(
+            "%s is stranded unlike the first sample's, and is read in its own way.", path
+        )
     length, bases = _lengths(matrix)
-    return Quantification(rows, own, length, bases, _draws(path, len(rows)))
+    return Quantification(rows, counts[:, strand or 0], length, bases, _draws(path, len(rows)), strand)

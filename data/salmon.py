@@ -15,7 +15,6 @@ from data.tables import write_table
 DRAWS, FACTS = "aux_info/bootstrap/bootstraps.gz", "aux_info/meta_info.json"
 QUANTITIES, PROGRAM = "quant.sf", "cmd_info.json"
 FILES = (QUANTITIES, PROGRAM, FACTS, DRAWS)
-_US = json.dumps({"program": "isopyro", "pooled": False}).encode()
 _LEADING_BITS = np.uint32(0xFFFF_C000)  # of a float32: three digits, after which the rest compresses to nothing
 
 
@@ -29,17 +28,12 @@ def write_sample(folder: Path, quantities: pd.DataFrame, draws: np.ndarray) -> N
     """`quantities` has the columns of quant.sf, and `draws` (transcript, draw) are counts."""
     (folder / DRAWS).parent.mkdir(parents=True)
     write_table(folder / QUANTITIES, quantities)
-    (folder / PROGRAM).write_bytes(_US)
+    (folder / PROGRAM).write_text(json.dumps({"program": "isopyro", "pooled": False}))
     facts = {"num_valid_targets": len(draws), "num_bootstraps": draws.shape[1]}
     (folder / FACTS).write_text(json.dumps(facts | {"samp_type": "gibbs" if draws.size else "none"}))
     if draws.size:
         short = ((draws.astype(np.float32).view(np.uint32) + (~_LEADING_BITS >> 1)) & _LEADING_BITS).view(np.float32)
         (folder / DRAWS).write_bytes(deflate.gzip_compress(np.ascontiguousarray(short.T, "<f8").data, 1))
-
-
-def is_ours(program: Path) -> bool:
-    """Whether a `PROGRAM` file is one that `write_sample` wrote."""
-    return program.read_bytes() == _US
 
 
 def read_draws(folder: Path, transcripts: int) -> np.ndarray | None:

@@ -8,16 +8,15 @@ import pandas as pd
 
 from data import feature_counts
 from data.errors import InputError
-from data.grid import read_grid
+from data.grid import grid_of, read_grid
 from data.matching import match_runs, sample_spotter
 from data.matrix import Matrix, as_matrix, find_header, transposed
 from data.scales import require_counts
+from data.sheet import MAX_SAMPLES
 from data.tables import column_key
 
-MAX_TRANSPOSED_ROWS = 20_000  # a table with more has no sample in each row
 
-
-def read_samples_table(path: Path, role: str, runs: pd.DataFrame | None = None) -> Matrix:
+def read_samples_table(source: Path | pd.DataFrame, role: str, runs: pd.DataFrame | None = None) -> Matrix:
     """The samples' names, if they are known, tell its header, and whether it has them in rows."""
     is_sample = sample_spotter(pd.DataFrame() if runs is None else runs)
     needed = 1 if runs is None else (runs["sample"].nunique() + 1) // 2
@@ -26,9 +25,12 @@ def read_samples_table(path: Path, role: str, runs: pd.DataFrame | None = None) 
         found = len(set(filter(is_sample, row)))
         return found if found >= needed else 0
 
-    grid = read_grid(path, role, named)
+    if isinstance(source, pd.DataFrame):
+        in_rows = not named(list(map(str, source.columns))) and named(list(map(str, source.index[:MAX_SAMPLES])))
+        return as_matrix(grid_of(source.T if in_rows else source, f"the {role}"), 0, is_sample)
+    grid = read_grid(source, role, named)
     matrix = as_matrix(grid, find_header(grid, named), is_sample)
-    is_short = len(matrix.cells[0]) < min(MAX_TRANSPOSED_ROWS, len(matrix.header))
+    is_short = len(matrix.cells[0]) < min(MAX_SAMPLES, len(matrix.header))
     return transposed(matrix) if is_short and not named(matrix.header) and named(list(matrix.text(0))) else matrix
 
 
@@ -51,12 +53,6 @@ def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
     return first._replace(header=header, cells=cells)
 
 
-def add_up(values: np.ndarray, by_sample: list[list[int]]) -> np.ndarray:
-    """(row, run) to (row, library), where the runs are those of `by_sample`, end to end."""
-    sizes = np.array([len(own) for own in by_sample])
-    return values if sizes.max() == 1 else np.add.reduceat(values, sizes.cumsum() - sizes, axis=1)
-
-
 def sum_runs(matrix: Matrix, runs: pd.DataFrame) -> tuple[np.ndarray, list[int]]:
     """The counts (row, library) of a sheet's samples, and the columns that they come from."""
     if not any(matrix.header):
@@ -66,4 +62,5 @@ def sum_runs(matrix: Matrix, runs: pd.DataFrame) -> tuple[np.ndarray, list[int]]
     matched = match_runs(runs, [matrix.header[at] for at in candidates], matrix.name)
     columns = [candidates[at] for own in matched for at in own]
     values = require_counts(matrix.numbers(columns), matrix.name, [matrix.header[at] for at in columns])
-    return add_up(values, matched), columns
+    sizes = np.array([len(own) for own in matched])
+    return values if sizes.max() == 1 else np.add.reduceat(values, sizes.cumsum() - sizes, axis=1), columns

@@ -7,13 +7,15 @@ import re
 from pathlib import PurePath
 
 import numpy as np
+from scipy.special import chdtri
 
 from data.errors import InputError
 
 MAX_LOGARITHM = 30  # log2 of a billion
-MIN_ROWS = 20  # that a sign must rest on
+MIN_ROWS = 10  # that a sign must rest on
 SAMPLED_ROWS = 20_000
-SUB_POISSON = 0.35  # a variance over the mean that counts cannot have, but counts scaled down do
+# Variances over the mean that counts cannot have: alone, and in columns that also add up to a million.
+SUB_POISSON, SUB_POISSON_PER_MILLION = 0.4, 0.7
 _UNITS = r"(?i)(?<![a-z])(tpm|cpm|fpkm|rpkm)(?![a-z])"
 
 
@@ -24,31 +26,31 @@ def _gather_at_whole_numbers(values: np.ndarray) -> bool:
     return bool(whole > 1.5 * halves + 3 * np.sqrt(halves + 1))
 
 
-def _is_sub_poisson(values: np.ndarray) -> bool:
-    """Whether the rows of a few units vary much less between libraries than counting alone would make them."""
+def _dispersion(values: np.ndarray, least: float, most: float) -> float:
+    """The variance over the mean in the steadier rows of that size. Counts have 1 or more, unless they were divided."""
     degrees = values.shape[1] - 1
-    low = values[(values.mean(axis=1) >= 0.5) & (values.mean(axis=1) < 16)]
-    if degrees < 2 or len(low) < MIN_ROWS:
-        return False
-    chi_square_median = (1 - 2 / (9 * degrees)) ** 3  # over its mean, by Wilson and Hilferty
-    return bool(np.median(low.var(axis=1, ddof=1) / low.mean(axis=1)) < SUB_POISSON * chi_square_median)
+    low = values[(values.mean(axis=1) >= least) & (values.mean(axis=1) < most)]
+    if degrees < 2 or len(low) < 3 * MIN_ROWS:
+        return np.inf
+    return np.quantile(low.var(axis=1, ddof=1) / low.mean(axis=1), 0.25) * degrees / chdtri(degrees, 0.75)
 
 
 def _other_scale(values: np.ndarray, labels: str) -> str | None:
     millions = values.sum(axis=0, dtype=float) / 1e6
     is_small = values.max() < MAX_LOGARITHM and len(values) >= MIN_ROWS
     values = values[:: len(values) // SAMPLED_ROWS + 1]
-    fractional = np.mean(values[values > 0] % 1 > 0) > 0.5 if values.any() else False
-    if is_small and (fractional or _is_sub_poisson(values)):
+    fractions, dispersion = values[values > 0] % 1 > 0, _dispersion(values, 1, 16)
+    if is_small and (2 * fractions.sum() > len(fractions) or dispersion < SUB_POISSON):
         return f"logarithms, since none is over {MAX_LOGARITHM}"
     # Rows may have been filtered out, or the columns scaled by factors whose product is 1.
-    per_million = ((millions > 0.9) & (millions < 1.005)).all() or abs(np.log(millions + 1e-9).mean()) < 0.005
-    is_scaled = not _gather_at_whole_numbers(values) and (values % 1 > 0).any()
-    if per_million and (is_scaled or _is_sub_poisson(values)):
+    per_million = ((millions > 0.9) & (millions < 1.005)).all() or abs(np.log(millions + 1e-9).mean()) < 0.01
+    is_scaled = fractions.any() and not _gather_at_whole_numbers(values)
+    is_rounded = len(millions) > 3 and np.ptp(millions) > 0 and millions.std() < 3e-4  # sampling would give 1e-3
+    if per_million and (is_scaled or is_rounded or dispersion < SUB_POISSON_PER_MILLION):
         return "TPM or CPM, since each column adds up to a million"
     if is_scaled and (unit := re.search(_UNITS, labels)):
         return f"{unit[0].upper()}, as their name says"
-    if is_scaled and _is_sub_poisson(values):
+    if is_scaled and min(dispersion, _dispersion(values, 0.1, 1)) < SUB_POISSON:
         return "normalised values such as FPKM, since they vary less than counts can"
     return None
 

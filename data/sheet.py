@@ -37,47 +37,63 @@ def _standard_columns(row: list[str]) -> int:
 
 
 def _find_header(grid: Grid) -> int:
-    """The first of the rows with the most standard columns; among those, one that is no remark, and the widest."""
-    ranks = [(_standard_columns(row), bool(row) and row[0][:1] != "#", len(row)) for row in grid.top]
-    if not max(ranks)[0]:  # the samples' column may have no name, and then the rows below are one wider
+    """The first of the rows with the most standard columns. One that starts with # serves only if no other does."""
+
+    def rank(row: list[str]) -> tuple[bool, int, int]:
+        return len(row) > 1 and "sample" in _column_names(row) and row[0][:1] != "#", _standard_columns(row), len(row)
+
+    ranks = list(map(rank, grid.top))
+    if not max(ranks)[1]:  # the samples' column may have no name, and then the rows below are one wider
         return next(at for at, row in enumerate(grid.top) if len(row) >= max(max(map(len, grid.top)) - 1, 1))
     return ranks.index(max(ranks))
 
 
 def _is_remark(rows: pd.DataFrame) -> pd.Series:
-    """A row that starts with #; unless that is part of a name, as in #1, or in every row."""
-    first, filled = rows.iloc[:, 0], (rows != "").sum(axis=1)
-    marked, spaced = first.str.startswith("#"), first.str.match(r"#(#|\s|$)") | (filled == 1)
-    others = first[~marked & (filled > 1)]
-    numbered = first.str.match(r"#\d") & ~others.str.match(r"\d").any()
-    return marked & (spaced | ~(numbered | others.empty))
+    """A row that starts with #, unless that is part of a name: as in every row, or in #1 where no other is a number."""
+    first, is_full = rows.iloc[:, 0], (rows != "").sum(axis=1) > 1
+    marked = first.str.startswith("#")
+    numbered = first.str.fullmatch(r"#\d+[A-Za-z]?") & is_full
+    are_most = numbered[is_full].mean() > 0.5
+    if marked[is_full].all() and not are_most:
+        spaced = first.str.match(r"#[#\s]")
+        return marked & (~is_full | (spaced & ~spaced[is_full].all()))
+    return marked & ~(numbered & (are_most or not first[~marked & is_full].str.match(r"\d").any()))
 
 
 def _is_decoration(rows: pd.DataFrame) -> pd.Series:
-    """An empty row, Markdown's rules and fences, units, totals, and sentences below the last sample."""
-    filled = (rows != "").sum(axis=1)
+    """An empty row, Markdown's rules and fences, units; and below the last sample, totals and sentences."""
+    first, filled = rows.iloc[:, 0], (rows != "").sum(axis=1)
     lines = rows.apply(lambda column: column.str.fullmatch(r"|:?-+:?|```.*|[(\[].*[)\]]")).all(axis=1)
-    labels = rows.apply(lambda column: column.str.fullmatch(TOTALS, case=False)).sum(axis=1)
-    totals = (labels == 1) & (rows.map(is_number).sum(axis=1) == filled - 1)
-    below = (filled[::-1].where(~lines, 0).cummax() <= 1) & (filled.max() > 1)
-    return lines | totals | (below & rows.iloc[:, 0].str.contains(r"\S+\s+\S+\s+\S+|: "))
+    labelled = first.str.fullmatch(TOTALS, case=False)
+    totals = labelled & (labelled.sum() == 1) & (rows.map(is_number).sum(axis=1) == filled - 1)
+    below = (filled.mask(lines | totals, 0)[::-1].cummax() <= 1) & (filled.max() > 1)
+    return lines | (below & (totals | first.str.contains(r"\S+\s+\S+\s+\S+|: ")))
+
+
+def _without_thousands_points(column: pd.Series) -> pd.Series:
+    """Where decimals have a comma, 1.000 is a thousand."""
+    grouped = column.str.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+")
+    are_thousands = (grouped | column.str.isdigit()).all() and column[grouped].str.endswith("0").any()
+    return column.str.replace(".", "") if are_thousands else column
 
 
 def _parse(path: Path) -> pd.DataFrame:
     grid = read_grid(path, "sample sheet", lambda row: _standard_columns(row) > 1, MAX_SHEET_BYTES)
-    header, cells = grid.below(_find_header(grid))
+    header, cells = grid.below(header_row := _find_header(grid))
     rows = pd.DataFrame({at: own.to_pandas() for at, own in enumerate(cells)})
-    rows = rows[~(_is_decoration(rows) | _is_remark(rows) | (rows == header).all(axis=1))]
+    rows = rows[~(_is_decoration(rows) | (rows == header).all(axis=1))]
+    rows = rows[~_is_remark(rows)].reset_index(drop=True)
+    # Cells beyond the header's last separator may have been pushed there by a separator within a cell.
+    beyond = rows.loc[:, [at >= grid.widths[header_row] and not header[at] for at in rows.columns]]
+    if len(longer := rows[(beyond != "").any(axis=1)]):
+        raise InputError(f"{grid.name}: the row {list(longer.iloc[0])} has more cells than the header")
+    if grid.decimal_mark:
+        last = max(at for at, name in enumerate(header) if name)
+        rows[last] = rows[last].str.replace(r"\s+#\s*[^\d\s].*", "", regex=True)  # a remark at the end of a line
+    if grid.decimal_mark == ",":
+        rows = rows.apply(_without_thousands_points)
     rows = rows.loc[:, (rows != "").any().to_numpy() | [bool(name) for name in header]]
-    names = _column_names([header[at] for at in rows.columns])
-    if len(rows) and all(names[:-1]) and not names[-1]:  # R writes the rows' names with no heading
-        own = rows.iloc[:, 0]
-        if (rows.iloc[:, -1] != "").all() and ("sample" not in names or own.str.isdigit().all() or own.equals(rows[1])):
-            names = ["", *names[:-1]]
-        elif grid.decimal_mark:  # a separator within a cell may have shifted the others
-            longer = list(rows[rows.iloc[:, -1] != ""].iloc[0])
-            raise InputError(f"{grid.name}: the row {longer} has more cells than the header's {len(names) - 1}")
-    return rows.set_axis(names, axis=1).reset_index(drop=True)
+    return rows.set_axis(_column_names([header[at] for at in rows.columns]), axis=1)
 
 
 def _with_samples(runs: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -28,16 +28,22 @@ NEAR, FAR = 200, 2000  # bases from the 3' end, between which coverage is compar
 FOLLOWING = 0.02  # the p-value under which a figure follows the design
 
 
-def has_failed(fragments: pd.Series) -> pd.Series:
-    """Whether each library is so much shallower than most that its preparation or sequencing must have failed."""
-    return fragments < FAILED_DEPTH * fragments.quantile(0.5, "lower")
+def broad_depth(counts: np.ndarray) -> np.ndarray:
+    """Each library's fragments (row, library) outside its own top hundredth of rows, where rRNA may hide a failure."""
+    kept = len(counts) - len(counts) // 100
+    return np.array([np.partition(own, kept - 1)[:kept].sum(dtype=float) for own in counts.T])
 
 
-def failure_warnings(fragments: pd.Series) -> Iterator[str]:
-    for sample, own in fragments[has_failed(fragments)].items():
+def has_failed(depth: pd.Series) -> pd.Series:
+    """Whether each library's `broad_depth` is so far below most that its preparation or sequencing must have failed."""
+    return depth < FAILED_DEPTH * depth.quantile(0.5, "lower")
+
+
+def failure_warnings(depth: pd.Series) -> Iterator[str]:
+    for sample, own in depth[has_failed(depth)].items():
         yield (
-            f"Sample {sample} has failed: with {own:,.0f} fragments it is {fragments.median() / max(own, 1):,.0f} "
-            f"times shallower than the median library. Consider --exclude."
+            f"Sample {sample} has failed: in most genes it is {depth.median() / max(own, 1):,.0f} times shallower than "
+            f"the median library. Consider --exclude."
         )
 
 
@@ -68,6 +74,8 @@ def resembled_groups(values: np.ndarray, group: np.ndarray) -> np.ndarray:
         return group
     values = values - values.mean(axis=1, keepdims=True)
     values = values[np.argsort(-values.var(axis=1))[:VARIABLE_GENES]]
+    spread = values.std(axis=1, keepdims=True) + 1e-9
+    values = values * np.minimum(spread[MIN_GENES - 1] / spread, 1)  # a handful of genes, such as Y's, must not decide
     margin, nearest = _margins(values, group)
     moved = np.where(margin < 0, nearest, group)
     if (moved == group).all() or not np.bincount(moved, minlength=group.max() + 1).all():

@@ -39,16 +39,16 @@ class _Tally:
 
 def _pair_file(path: Path, header: Header, threads: int, tally: _Tally) -> Iterator[pairing.Paired]:
     """A block at a time. The last block's unmated reads are those whose mates are not in the file."""
-    reads = [np.empty(0, READ)]
+    reads, suffixed = [np.empty(0, READ)], False
     with bam_bytes(path, header) as stream:
         blocks = parse_reads(bgzf.inflate(stream, threads), len(header.contigs), tally.chains)
         for block, filtered, tally.chains in blocks:
             reads.append(block)
             tally.filtered += filtered
             if sum(map(len, reads)) >= PAIRING_READS + 2 * len(reads[0]):
-                yield (paired := pairing.pair_reads(reads, last=False))
-                reads = [paired.unmated]
-    yield pairing.pair_reads(reads, last=True)
+                yield (paired := pairing.pair_reads(reads, last=False, suffixed=suffixed))
+                reads, suffixed = [paired.unmated], paired.suffixed
+    yield pairing.pair_reads(reads, last=True, suffixed=suffixed)
 
 
 def _count_unmated(unmated: np.ndarray, pairs: int) -> int:
@@ -58,7 +58,7 @@ def _count_unmated(unmated: np.ndarray, pairs: int) -> int:
     if min(lasts, len(flags) - lasts) > pairs:
         raise InputError(
             f"{len(flags):,} paired reads, most of them, find no mate: mates must have the same name, "
-            f"but for a suffix such as /1 and /2"
+            f"but for a last /1 and /2, .1 and .2 or the like"
         )
     return len(flags)
 

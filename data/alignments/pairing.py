@@ -18,6 +18,7 @@ SPLICED_PLUS, SPLICED_MINUS = 8, 16  # the transcript's strand, by the aligner's
 COLUMNS = ("contig", "start", "left_end", "right_start", "end", "left_chain", "right_chain", "flags")
 CONTIG, START, LEFT_STOP, RIGHT_START, END, LEFT_CHAIN, RIGHT_CHAIN, FLAGS = range(len(COLUMNS))
 ALONE, WAITING, TAKEN = -1, -2, -3
+NAMES_COMPARED = 100  # pairs of each block
 MAX_SPAN = 1_000_000  # bases between the starts of secondary mates that do not name each other
 
 
@@ -26,6 +27,7 @@ class Paired(NamedTuple):
     group: np.ndarray  # (fragment,) equal in all alignments of a multi-mapped fragment, else 0
     filtered: int  # pairs with mates on two chromosomes or on one strand
     unmated: np.ndarray  # `READ`s whose mates have not come
+    suffixed: bool  # whether mates' names have been seen to differ, so that a fragment goes by their stem
 
 
 @kernel
@@ -77,7 +79,7 @@ def _pair_neighbours(reads: np.ndarray, order: np.ndarray, mate: np.ndarray) -> 
 
 
 @kernel
-def _join(reads: np.ndarray, mate: np.ndarray, rows: np.ndarray, group: np.ndarray) -> tuple[int, int]:
+def _join(reads: np.ndarray, mate: np.ndarray, suffixed: bool, rows: np.ndarray, group: np.ndarray) -> tuple[int, int]:
     """Fill a row for each pair and lone read. Return their number and that of impossible pairs."""
     count = filtered = 0
     for index in range(len(reads)):
@@ -87,7 +89,7 @@ def _join(reads: np.ndarray, mate: np.ndarray, rows: np.ndarray, group: np.ndarr
         in_order = (reads[index]["start"], reads[index]["end"]) <= (reads[other]["start"], reads[other]["end"])
         left, right = reads[index if in_order else other], reads[other if in_order else index]
         reverse = left["flag"] & REVERSE != 0
-        name = right["name"] if left["flag"] & LAST else left["name"]
+        name = left["stem"] if suffixed else left["name"]
         group[count] = name | np.uint64(1) if left["multi_mapped"] or right["multi_mapped"] else np.uint64(0)
         if other == index:
             flags = RIGHT_END if reverse else LEFT_END
@@ -109,7 +111,7 @@ def _join(reads: np.ndarray, mate: np.ndarray, rows: np.ndarray, group: np.ndarr
     return count, filtered
 
 
-def pair_reads(blocks: list[np.ndarray], last: bool) -> Paired:
+def pair_reads(blocks: list[np.ndarray], last: bool, suffixed: bool) -> Paired:
     """The fragments of some blocks of `READ`s. In a file's `last`, a read whose mate never came is one too."""
     reads = np.concatenate([block.view(np.uint8) for block in blocks]).view(READ)
     mate = np.empty(len(reads), np.int32)
@@ -118,11 +120,13 @@ def pair_reads(blocks: list[np.ndarray], last: bool) -> Paired:
         left = np.flatnonzero((mate == WAITING) & (reads["flag"] & SECONDARY != 0))
         order = np.lexsort([reads[field][left] for field in ("start", "contig", "stem")])
         _pair_neighbours(reads, left[order], mate)
+    firsts = np.flatnonzero(mate >= 0)[:NAMES_COMPARED]
+    suffixed |= 2 * int(np.count_nonzero(reads["name"][firsts] != reads["name"][mate[firsts]])) > len(firsts)
     unmated = np.flatnonzero(mate == WAITING)
     if last:
         mate[unmated] = ALONE
     size = np.count_nonzero(mate >= ALONE)
     rows = np.empty((size, len(COLUMNS)), np.int32)
     group = np.empty(size, np.uint64)
-    count, filtered = _join(reads, mate, rows, group)
-    return Paired(rows[:count], group[:count], filtered, reads.take(unmated))
+    count, filtered = _join(reads, mate, suffixed, rows, group)
+    return Paired(rows[:count], group[:count], filtered, reads.take(unmated), suffixed)

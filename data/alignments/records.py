@@ -20,7 +20,9 @@ PAIRED, UNMAPPED, MATE_UNMAPPED, REVERSE, FIRST, LAST = 0x1, 0x4, 0x8, 0x10, 0x4
 SECONDARY, QC_FAIL, SUPPLEMENTARY = 0x100, 0x200, 0x800
 CONSUMES_REFERENCE = 0b110001101  # a bit for each of the CIGAR operations M, D, N, = and X
 DELETION, SKIP = 2, 3  # the operations D and N
-MIN_INTRON = 20  # bases. In a read with no N, a D this long is an intron: BBMap writes them so
+# BBMap writes introns as D. So in a read with no N, a D is one if it has this many bases: in a file with no N so far,
+# and in one that has, where a short D is a true deletion.
+MIN_INTRON, MIN_INTRON_AMONG_SKIPS = 20, 100
 FIXED_BYTES = 36
 MAX_RECORD_BYTES = 1 << 28
 
@@ -39,14 +41,14 @@ READ = np.dtype(
     ],
     align=True,
 )
-DONE, FULL, MALFORMED = range(3)
+DONE, FULL, MALFORMED, FIRST_SKIP = range(4)
 
 _VALUE_BYTES = np.zeros(256, np.int64)
 _VALUE_BYTES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
 _NH, _CG = (int.from_bytes(tag, "little") for tag in (b"NH", b"CG"))
 # XS and the specification's TS give a transcript's strand on the genome. minimap2's ts gives it against the read's.
 _XS, _TS, _RELATIVE_TS = (int.from_bytes(tag, "little") for tag in (b"XS", b"TS", b"ts"))
-_MATE_MARKS = np.isin(np.arange(256), list(b"123FRfr"))
+_MATE_MARKS = np.isin(np.arange(256), list(b"1234FRfr"))
 
 
 @intrinsic
@@ -76,8 +78,15 @@ def _hash_bytes(raw: np.ndarray, at: int, end: int) -> np.uint64:
 
 @kernel
 def _hash_name(raw: np.ndarray, at: int, end: int) -> tuple[np.uint64, np.uint64]:
-    """A read's `name` and `stem`. A /1 or /2 is no part of either, but a .1 may number the fragment or the mate."""
-    if end - at > 2 and raw[end - 2] == ord("/") and ord("1") <= raw[end - 1] <= ord("2"):
+    """A read's `name` and `stem`, from its first word.
+
+    A /1 or /2 is no part of either, but a .1 may number the fragment or the mate.
+    """
+    for index in range(at, end):
+        if raw[index] == ord(" "):
+            end = index
+            break
+    if end - at > 2 and raw[end - 2] == ord("/") and ord("1") <= raw[end - 1] <= ord("4"):
         end -= 2
     marked = end > at and _MATE_MARKS[raw[end - 1]]
     stem = _hash_bytes(raw, at, end - marked)
@@ -122,9 +131,13 @@ def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool,
 
 @kernel
 def _parse(
-    raw: np.ndarray, contigs: int, reads: np.ndarray, links: np.ndarray, slots: np.ndarray, used: np.ndarray
-) -> tuple[int, int, int, int]:
-    """Fill `reads`. Return why it stopped, the bytes consumed, the reads made and the fragments filtered."""
+    raw: np.ndarray, contigs: int, has_skips: bool, reads: np.ndarray, links: np.ndarray, slots: np.ndarray,
+    used: np.ndarray,
+) -> tuple[int, int, int, int]:  # fmt: skip
+    """Fill `reads`. Return why it stopped, the bytes consumed, the reads made and the fragments filtered.
+
+    At an N in a file that is not yet known to have any, it consumes nothing, so that `raw` is read again.
+    """
     at = count = filtered = 0
     while at + 4 <= len(raw):
         end = at + 4 + _load(raw, at, np.uint32)
@@ -158,10 +171,13 @@ def _parse(
             return FULL, at, count, filtered
         position, junctions = start, 0
         gap = _gap_operation(raw, cigar, operations)
+        if gap == SKIP and not has_skips:
+            return FIRST_SKIP, 0, 0, 0
+        shortest = 1 if gap == SKIP else MIN_INTRON_AMONG_SKIPS if has_skips else MIN_INTRON
         for index in range(operations):
             operation = _load(raw, cigar + 4 * index, np.uint32)
             length = (operation >> 4) * (CONSUMES_REFERENCE >> (operation & 15) & 1)
-            if operation & 15 == gap and length >= (1 if gap == SKIP else MIN_INTRON):
+            if operation & 15 == gap and length >= shortest:
                 junctions = extend(links, slots, used, junctions, position, position + length)
             position += length
         if position > MAX_COORDINATE:
@@ -201,17 +217,18 @@ def parse_reads(
     stretches: Iterator[np.ndarray], contigs: int, chains: Chains
 ) -> Iterator[tuple[np.ndarray, int, Chains]]:
     """From a BAM's inflated bytes: blocks of `READ`s, the fragments filtered meanwhile, all chains so far."""
-    rest = np.empty(0, np.uint8)
+    rest, has_skips = np.empty(0, np.uint8), False
     for stretch in _after_header(stretches):
         rest = np.concatenate([rest, stretch]) if len(rest) else stretch
         status = FULL
-        while status == FULL:
+        while status != DONE:
             reads = np.empty(1 << 16, READ)
-            status, consumed, count, filtered = _parse(rest, contigs, reads, *chains)
+            status, consumed, count, filtered = _parse(rest, contigs, has_skips, reads, *chains)
             if status == MALFORMED:
                 raise InputError("an alignment record is corrupt")
             if status == FULL and count < len(reads):
                 chains = enlarged(chains)
+            has_skips |= status == FIRST_SKIP
             rest = rest[consumed:]
             yield reads[:count], filtered, chains
     if len(rest):

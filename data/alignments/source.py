@@ -13,7 +13,11 @@ import pysam
 
 from data.errors import InputError, require_file
 
-_CONVERT = "import sys, pysam; pysam.view('-u', '--no-PG', *sys.argv[1:], catch_stdout=False)"
+_CONVERT = """
+import sys, pysam
+pysam.quickcheck(sys.argv[-1])  # a CRAM that was cut between containers lacks only its last one
+pysam.view("-u", "--no-PG", *sys.argv[1:], catch_stdout=False)
+"""
 # All of htslib's fields but the bases and their qualities, so that a CRAM is read without its reference.
 _FIELDS = ["--input-fmt-option", "required_fields=0x9ff", "--input-fmt-option", "decode_md=0"]
 

@@ -11,6 +11,7 @@ from data.store import library_figures, stored_samples
 from inference.running.results import Result
 from inference.sample_checks import (
     MIN_GENES,
+    broad_depth,
     failure_warnings,
     following_warnings,
     has_failed,
@@ -45,7 +46,7 @@ def _isolation(logs: np.ndarray) -> np.ndarray:
 
 def _study_warnings(counts: pd.DataFrame, figures: pd.DataFrame, condition: pd.Series | None) -> Iterator[str]:
     """Of libraries against each other. `counts` is (sample, gene)."""
-    depth = counts.sum(axis=1)
+    depth = pd.Series(broad_depth(counts.to_numpy().T), counts.index)
     yield from failure_warnings(depth)
     sound = ~has_failed(depth)
     logs = _log_expression(counts[sound].to_numpy())
@@ -56,7 +57,7 @@ def _study_warnings(counts: pd.DataFrame, figures: pd.DataFrame, condition: pd.S
     yield from resemblance_warnings(condition[sound], resembled_labels(logs.T, condition[sound]))
     levels = condition[condition.duplicated()].unique()
     each_against_the_rest = (np.c_[np.ones(len(depth)), condition == level] for level in levels)
-    figures = figures.assign(fragments=depth)
+    figures = figures.assign(fragments=counts.sum(axis=1))
     yield from dict.fromkeys(
         warning for design in each_against_the_rest for warning in following_warnings(figures, design, "condition")
     )

@@ -17,11 +17,10 @@ REFERENCE = (
 )
 # Words in a column's name that tell what its numbers are. The last one counts: patient_age, but age_group.
 _LABEL_WORDS = (
-    "id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|condition|group|"
-    "mouse|rat|animal|litter|cage|tank|family|participant|cohort|flowcell"
+    "id|batch|patient|pair|donor|subject|individual|lane|run|rep|replicate|block|plate|site|line|condition|group"
 )
-_QUANTITY_WORDS = "age|weight|height|bmi|rin|dose|concentration|temperature|time|days|hours|depth|score|purity"
-RECURRING = 0.75  # the share of a column's numbers that must recur for them to be ids, some of which lost a sample
+_QUANTITY_WORDS = "age|weight|mass|height|bmi|rin|dose|concentration|temperature|time|days|hours|depth|score|purity"
+RECURRING = 0.6  # the share of samples that must share a whole number with another for those to be ids
 
 
 def _named_kind(name: str) -> str | None:
@@ -43,7 +42,10 @@ def as_numbers(values: pd.Series) -> pd.Series:
     _require_filled(values)
     numbers = parse_numbers(pa.chunked_array([values.tolist()]), f"{values.name} in the sample sheet")
     if len(bad := values[~np.isfinite(numbers)]):
-        raise InputError(f"{values.name} is taken as a number, but it is {bad.iloc[0]!r} in {bad.index[0]}")
+        raise InputError(
+            f"{values.name} is taken as a number, but it is {bad.iloc[0]!r} in {bad.index[0]}: mend that, --exclude "
+            f"the sample, or write C({values.name}) in --design if these are labels"
+        )
     return pd.Series(numbers, values.index, name=values.name)
 
 
@@ -82,6 +84,6 @@ def as_written_suggests(values: pd.Series) -> pd.Series:
 
 
 def recur_like_ids(numbers: pd.Series) -> bool:
-    """Whether each number marks several samples, as ear tags do."""
-    recurring = (numbers.value_counts() > 1).mean()
+    """Whether each number marks several samples, as ear tags do. Some may have lost their other samples."""
+    recurring = numbers.duplicated(keep=False).mean()
     return bool(recurring >= (1 if is_named_quantity(str(numbers.name)) or (numbers % 1).any() else RECURRING))

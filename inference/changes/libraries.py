@@ -14,6 +14,7 @@ from inference.changes.tables import Tables
 from inference.engines.quadrature import evenly
 from inference.sample_checks import (
     MIN_GENES,
+    broad_depth,
     failure_warnings,
     following_warnings,
     has_failed,
@@ -89,8 +90,9 @@ def _resembled(rows: Rows, design: Design, sound: np.ndarray) -> pd.Series:
 
 def library_warnings(libraries: pd.DataFrame, tables: Tables, design: Design, fit: Any) -> Iterator[str]:
     """From the `library_table`, and the quality figures of a `fit`, if there is one. A library is named once."""
-    yield from failure_warnings(libraries.fragments)
-    named = has_failed(libraries.fragments)
+    depth = pd.Series(broad_depth(tables.measured(tables.coarsest).fragments), libraries.index)
+    yield from failure_warnings(depth)
+    named = has_failed(depth)
     if design.levels:
         resembled = _resembled(tables.coarsest_rows, design, ~named.to_numpy())
         yield from resemblance_warnings(libraries.group[~named], resembled)

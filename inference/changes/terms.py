@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Terms(NamedTuple):
 
     def stated_kind(self, column: str) -> str | None:
         """labels or numbers, if a function of the column says which."""
-        for kind, functions in [("labels", "C"), ("numbers", _OF_NUMBERS)]:
+        for kind, functions in [("labels", r"C(?=\(\s*\w+\s*[,)])"), ("numbers", _OF_NUMBERS)]:
             if re.search(rf"(?<![\w.])({functions})\(\s*{self.alias[column]}", self.text):
                 return kind
         return "numbers" if re.search(rf"(\bI\(|{{)[^=<>)}}]*{self.alias[column]}\s*[*/+-]", self.text) else None
@@ -52,11 +53,22 @@ class Terms(NamedTuple):
     def evaluate(self, covariates: pd.DataFrame, like: ModelMatrix | None = None) -> ModelMatrix:
         """A row for every sample. Scales, knots and levels are those of the matrix that it is `like`, if any."""
         table = covariates.rename(columns=self.alias)
+        with self._named_faults(), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)
+            if like is not None:
+                return like.model_spec.get_model_matrix(table, context=_FUNCTIONS)
+            return Formula(self.text).get_model_matrix(table, _FUNCTIONS, output="numpy", na_action="ignore")
+
+    def pruned(self) -> "Terms":
+        """Without the columns that the formula takes out again."""
+        with self._named_faults():
+            kept = " ".join(map(str, Formula(self.text)))
+        return self._replace(alias={column: alias for column, alias in self.alias.items() if alias in kept})
+
+    @contextmanager
+    def _named_faults(self) -> Iterator[None]:
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
-                if like is not None:
-                    return like.model_spec.get_model_matrix(table, context=_FUNCTIONS)
-                return Formula(self.text).get_model_matrix(table, _FUNCTIONS, output="numpy", na_action="ignore")
+            yield
         except (FormulaicError, DataMismatchWarning, SyntaxError, AttributeError, TypeError, ValueError) as error:
             cause = str(error).splitlines()[0]
             for column, alias in self.alias.items():
@@ -88,9 +100,9 @@ def read_terms(formula: str, columns: Sequence[str]) -> Terms:
 
     text = re.sub(rf"\bQ\(({_QUOTED})\)", lambda quoted: f"`{quoted[1][1:-1]}`", formula.strip().removeprefix("~"))
     text = re.sub(token, rename, re.sub(r"\b(as\.)?factor\(", "C(", text))  # R's name for it
-    if not alias:
+    if not alias or not (terms := Terms(formula, text, alias).pruned()).alias:
         raise InputError("--design names no column of the sample sheet")
-    return Terms(formula, text, alias)
+    return terms
 
 
 def _is_python(word: str) -> bool:

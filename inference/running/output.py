@@ -9,7 +9,6 @@ import fcntl
 import json
 import logging
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -17,8 +16,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from data import salmon
 from data.errors import InputError
+from data.tables import as_written
 
 if TYPE_CHECKING:
     from inference.report.page import Contents
@@ -34,11 +36,10 @@ def _listed_files(out: Path, name: str) -> list[str]:
     if not (folder := out / name).is_dir():
         return [name]
     files = [folder / f"isopyro_{own}" for own in ("fates_mqc.json", "libraries_mqc.json", "mqc_versions.yml")]
-    for program in filter(salmon.is_ours, folder.glob(f"*/{salmon.PROGRAM}")):
-        files += [program.parent / own for own in salmon.FILES]
-    if name == "bams" and (sheet := out / "samples.tsv").exists():
-        bams = re.findall(r"bams/\w+\.bam", sheet.read_text())
-        files += [out / (bam + ending) for bam in bams for ending in ("", ".bai", ".csi")]
+    if (sheet := out / {"salmon": "libraries.tsv", "bams": "samples.tsv"}.get(name, "")).is_file():
+        for sample in map(as_written, pd.read_csv(sheet, sep="\t", dtype=str, na_filter=False).iloc[:, 0]):
+            files += [folder / salmon.folder_name(sample) / own for own in salmon.FILES]
+            files += [folder / f"{sample}.bam{ending}" for ending in ("", ".bai", ".csi")] * (name == "bams")
     return [path.relative_to(out).as_posix() for path in files if path.exists()]
 
 

@@ -15,6 +15,7 @@ from rich.progress import track
 from data.errors import InputError, require_choice
 from inference.engines.traces import traced_afresh
 from inference.running.command import ONE_THREAD
+from inference.running.model_state import has_our_models
 
 Result = TypeVar("Result")
 MOST_PROCESSES = 8  # each takes about a gigabyte
@@ -97,7 +98,8 @@ class Workers(NamedTuple):
     def for_python(self, large: bool) -> Iterator["Workers"]:
         """Workers for tasks that run mostly Python, which threads can only take in turns.
 
-        They are processes if the work is `large` enough to repay the seconds that those take to start.
+        They are processes if the work is `large` enough to repay the seconds that those take to start, and
+        unless a model has been changed in this one, where they would not see it.
         """
         if not large or self.remote or self.threads == 1 or _platform(self.device) not in (None, "cpu"):
             yield self
@@ -107,7 +109,7 @@ class Workers(NamedTuple):
         settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
         pool = ProcessPoolExecutor(min(self.threads, MOST_PROCESSES), timeout=IDLE_SECONDS, env=settings)
         try:
-            yield self._replace(submit=pool.submit, device=None)
+            yield self._replace(submit=pool.submit, device=None) if has_our_models(pool.submit) else self
         finally:
             pool.shutdown(kill_workers=True)
 
@@ -143,4 +145,6 @@ def open_workers(threads: int | None = None, device: str | None = None, schedule
             yield Workers(pool.submit, threads, device, remote=False)
         else:
             client = stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler
-            yield Workers(partial(client.submit, pure=False), threads, _platform(device), remote=True)
+            if not has_our_models(submit := partial(client.submit, pure=False)):
+                raise InputError("the cluster's workers have other models than this Python: restart whichever is stale")
+            yield Workers(submit, threads, _platform(device), remote=True)

@@ -170,8 +170,8 @@ def test_a_cram_needs_no_reference_and_nothing_is_written_beside_one(tmp_path):
 
 
 def test_introns_written_as_deletions_are_introns(tmp_path):
-    def with_skips(read):  # the example's shortest intron has 150 bases
-        read.cigartuples = [(3 if kind == 2 and size >= 150 else kind, size) for kind, size in read.cigartuples]
+    def with_skips(read):
+        read.cigartuples = [(3 if kind == 2 and size >= 20 else kind, size) for kind, size in read.cigartuples]
         return [read.to_string()]
 
     path = FAULTS / "aligners/bbmap_single.bam"
@@ -180,11 +180,26 @@ def test_introns_written_as_deletions_are_introns(tmp_path):
     assert any(left != (0, 0) for _, _, _, left, _ in found)
 
 
-def test_a_deletion_that_is_short_or_beside_an_intron_is_none(tmp_path):
-    cigars = {1: "9M19D9M", 101: "9M30D9M99N9M", 401: "9M90D9M"}
+@pytest.mark.parametrize(
+    ("last", "expected"), [("9M", [(0, 0), (109, 139), (409, 559)]), ("9M99N9M", [(0, 0), (0, 0), (409, 559)])]
+)
+def test_a_short_deletion_is_no_intron_least_of_all_in_a_file_with_skips(last, expected, tmp_path):
+    cigars = {1: "9M19D9M", 101: "9M30D9M", 401: "9M150D9M", 901: last}
     lines = [f"r\t0\tchr1\t{at}\t60\t{cigar}\t*\t0\t0\t*\t*" for at, cigar in cigars.items()]
-    introns = [row[3] for row in fragments_of(write_bam(tmp_path / "a.bam", lines), tmp_path)]
-    assert introns == [(0, 0), (148, 247), (409, 499)]
+    assert [row[3] for row in fragments_of(write_bam(tmp_path / "a.bam", lines), tmp_path)][:3] == expected
+
+
+def test_a_cram_that_lacks_its_last_container_is_truncated(tmp_path):
+    (whole,) = (CASES / "cram_embedded").glob("*.cram")
+    (tmp_path / "cut.cram").write_bytes(whole.read_bytes()[:-38])
+    with pytest.raises(InputError, match="truncated"):
+        gather_evidence([tmp_path / "cut.cram"], tmp_path)
+
+
+def test_a_lone_secondary_mate_is_of_its_pairs_fragment(tmp_path):
+    last, first = pair("r", np.arange(9000), 100, 200, tags="\tNH:i:2")
+    lines = ["r.2" + last[1:], "r.1" + first[1:], "r.2\t385\tchr1\t5001\t1\t60M\t=\t241\t0\t*\t*\tNH:i:2"]
+    assert [row[2] for row in fragments_of(write_bam(tmp_path / "a.bam", lines), tmp_path)] == [0.5, 0.5]
 
 
 def test_mates_that_hisat_named_apart_are_pairs(tmp_path):
@@ -194,7 +209,9 @@ def test_mates_that_hisat_named_apart_are_pairs(tmp_path):
     assert not evidence.unmated
 
 
-@pytest.mark.parametrize("endings", [(".1", ".2"), ("_R1", "_R2"), (":F", ":R"), ("", "")])
+@pytest.mark.parametrize(
+    "endings", [(".1", ".2"), ("_R1", "_R2"), (":F", ":R"), (" 1:N:0", " 2:N:0"), ("/1", "/3"), ("", "")]
+)
 def test_a_mates_suffix_is_told_from_a_fragments_number(endings, tmp_path):
     """Fragments r.1 and r.2 overlap, and each has a second place."""
     lines = [

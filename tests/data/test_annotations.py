@@ -121,6 +121,23 @@ def test_a_mature_mirna_is_of_its_precursors_gene(tmp_path):
     assert list(found.transcripts.gene_id) == ["g", "g"] and list(found.transcripts.gene_name) == ["MIR1", "MIR1"]
 
 
+def test_prokkas_gene_and_mrna_are_one_transcript(tmp_path):
+    rows = ("gene", 100, 900, "ID=g"), ("mRNA", 100, 900, "ID=m"), ("CDS", 100, 900, "ID=c;Parent=g,m")
+    assert structures(written(tmp_path, *rows)) == [("g", [(100, 900)])]
+
+
+def test_each_protein_of_a_viral_gene_is_a_transcript_and_a_lone_utr_is_none(tmp_path):
+    long, short = [(560, 1112), (1229, 1545)], [(560, 974), (1229, 1545)]
+    rows = [("five_prime_UTR", 1, 265, "ID=utr"), ("gene", 560, 1545, "ID=g")]
+    rows += [("CDS", *exon, "ID=cds-AP_1.1;Parent=g") for exon in long]
+    rows += [("CDS", *exon, "Parent=g;protein_id=AP_2.1") for exon in short]
+    found = written(tmp_path, *rows)
+    assert structures(found) == [("g", short), ("g", long)] and list(found.transcripts.transcript_id) == [
+        "AP_1.1",
+        "AP_2.1",
+    ]
+
+
 def test_overlapping_bacterial_genes_are_not_isoforms(tmp_path):
     found = written(tmp_path, ("CDS", 100, 1003, "ID=a"), ("CDS", 1000, 2000, "ID=b"))
     assert found.transcripts.family.is_unique
@@ -141,6 +158,18 @@ COPIES = [[(100, 400), (600, 950)], [(2100, 2400), (2600, 2950)]]
 )
 def test_tandem_copies_are_told_by_their_rows_or_numbers(rows, tmp_path):
     assert structures(written(tmp_path, *rows)) == [("G", copy) for copy in COPIES]
+
+
+@pytest.mark.parametrize(
+    "copies", [[[(100, 170)], [(300_100, 300_170)]], [[(100, 300), (1100, 1500)], [(50_100, 50_300), (51_100, 51_503)]]]
+)
+def test_distant_copies_are_told_by_their_likeness(copies, tmp_path):
+    found = written(tmp_path, *(("exon", *exon, NM) for copy in copies for exon in copy))
+    assert structures(found) == [("G", copy) for copy in copies]
+
+
+def test_no_real_human_transcript_is_taken_for_copies(shared):
+    assert read_annotation(shared / "data/annotation/human.gtf.gz").transcripts.transcript_id.is_unique
 
 
 def test_a_huge_intron_is_one_if_the_file_says_so(tmp_path):

@@ -27,7 +27,7 @@ FORMATS = {
     "{}_ReadsPerGene.out.tab": ("N_unmapped\t9\t9\t9\nN_noFeature\t1\t999\t2\n", "{id}\t1\t{few}\t{n}\n", ""),
     "{}/ReadsPerGene.out.tab": ("N_unmapped\t9\t9\t9\n", "{id}\t1\t{n}\t{few}\n", ""),
     "{}ReadsPerGene.out.tab": ("N_unmapped\t9\t9\t9\n", "{id}\t{n}\t{few}\t{few}\n", ""),
-    "{}.htseq.txt": ("", "{id}\t{n}\n", "__no_feature\t999\n__ambiguous\t5\n"),
+    "{}.htseq.txt": ("", "{id}\t{n}\n", "__no_feature\t999\n__too_low_aQual\t5\n"),
     "GSM1_{}_raw.tsv": ("", "{id}\tname\t{n}\n", "no_feature\t\t999\n"),
     "{}.counts": ("# Program:featureCounts\nGeneid\tChr\tStart\tLength\tx.bam\n", "{id}\t1\t5\t900\t{n}\n", ""),
 }
@@ -90,6 +90,7 @@ def test_an_undefined_length_is_no_measurement(undefined, tmp_path):
         ["X.data.star.a.Aligned.out.bam", "X.data.star.b.Aligned.out.bam"],
         ["one/a_Aligned.out.bam", "two\\b.markdup.sorted.bam"],
         ["a_trimmed.hisat2.bam", "b_trimmed.hisat2.bam"],
+        ["a_S1_L001.bam", "b_S2_L001.bam"],
         ["../bams/SRR2.bam", "../bams/SRR1.bam"],
     ],
 )
@@ -107,6 +108,37 @@ def test_a_column_for_each_run_is_summed_and_a_missing_one_named(tmp_path):
         np.testing.assert_array_equal(read_counts(source, runs, None).counts[:, 0], [121, 2, 48])
     with pytest.raises(InputError, match=r"none for a_again\.bam"):
         read_counts(frame.iloc[:, :2], runs, None)
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "a"], ["a", "b", "a.1"], ["a_L1", "b_L1", "a_L2"]])
+def test_lanes_that_the_sheet_lists_without_files_are_summed(labels):
+    frame = pd.DataFrame(np.c_[COUNTS, [1, 2, 3]], IDS, labels)
+    runs = pd.DataFrame({"sample": list("aba"), "lane": ["L1", "L1", "L2"]})
+    np.testing.assert_array_equal(read_counts(frame, runs, None).counts.T, [[121, 2, 48], COUNTS[:, 1]])
+
+
+def test_libraries_that_are_alike_are_read_from_one_of_stars_columns(tmp_path):
+    for name, forward in [("a", 23), ("b", 26)]:
+        (tmp_path / f"{name}.tab").write_text(f"N_unmapped\t9\t9\t9\ng\t100\t{forward}\t{100 - forward}\n")
+    assert read_counts([tmp_path], RUNS, None).counts.tolist() == [[77, 74]]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids", "names"),
+    [
+        ('"","ORF","a","b"\n"7","x1",120,3\n"2","x2",0,70\n"90","x3",45,5\n', IDS, None),
+        ("a\tb\tsymbol\nx1\t120\t3\tA\nx2\t0\t70\tB\nx3\t45\t5\tC\n", IDS, list("ABC")),
+        (",a,b,gene\nx1,120,3,A\nx2,0,70,A\nx3,45,5,C\n", IDS, list("AAC")),
+        ("symbol,gene_id,a,b\nA,x1,120,3\nA,x2,0,70\nC,x3,45,5\n", IDS, list("AAC")),
+        (",symbol,a,b\n7157,A,120,3\n672,B,0,70\n1956,C,45,5\n", ["7157", "672", "1956"], list("ABC")),
+        ("entrez,a,b,type\n7157,120,3,c\n672,0,70,c\n1956,45,5,c\n", ["7157", "672", "1956"], None),
+    ],
+)
+def test_genes_ids_are_told_from_row_numbers_and_names(text, ids, names, tmp_path):
+    (tmp_path / "c.txt").write_text(text)
+    found = read_counts([tmp_path / "c.txt"], RUNS, None)
+    assert found.rows.index.name == "gene_id" and list(found.rows.index) == ids and (found.counts == COUNTS).all()
+    assert found.rows.to_dict("list") == ({"gene_name": names} if names else {})
 
 
 def test_errors_show_the_real_candidates(tmp_path):
@@ -143,6 +175,7 @@ def per_million(values):
         lambda counts: np.log1p(counts).round(),
         lambda counts: np.log10(per_million(counts) + 1).round(2),
         per_million,
+        lambda counts: per_million(counts).round(),
         lambda counts: per_million(counts).round(1)[counts.mean(axis=1) > 30],
         lambda counts: per_million(counts) * [0.8, 1.25, 1, 0.9, 1 / 0.9, 1],
         lambda counts: counts / 211.7,

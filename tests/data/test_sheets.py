@@ -23,6 +23,9 @@ FORMS = {
     "numbered": '"sample" "condition" "age"\n"1" "c1" "no drug" 3\n"2" "c2" "no drug" 4\n"3" "té1" "drug" 5\n',
     "pandas": CLEAN.to_csv(),
     "commented out": TEXT + "# t2\tdrug\t6\n#t3\tdrug\t7\n#remark\n",
+    "remarks": "#sample\tcondition\tage\tbam\n" + TEXT.replace("\t4", "\t4 # or so") + "#2024-03-01\tredone\n",
+    "notes": TEXT.replace("age\n", "age\t\n").replace("\t4", "\t4\tlow RIN"),
+    "accessions": '"sample" "condition" "age"\n"S1" "c1" "no drug" 3\n"S2" "c2" "no drug" 4\n"S3" "té1" "drug" 5\n',
     "units and totals": TEXT.replace("age\n", "age\n\t\t(years)\n") + "Total\t\t12\n",
 }
 
@@ -59,6 +62,7 @@ def test_a_hash_may_be_part_of_a_name(tmp_path):
     ("text", "cause"),
     [
         ('sample,condition\na,"x\nb,y\n', "quote that is never closed"),
+        ('sample,condition,note\na,x,"\nb,y,"\n', "takes in the next row"),
         ("sample,dose,condition\na,5,x\nb,1,000,y\n", "more cells than the header"),
         ("animal,condition\na,x\n", "called sample; it has animal, condition"),
     ],
@@ -67,6 +71,11 @@ def test_faults_are_named(text, cause, tmp_path):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_sheet(tmp_path / "s.csv")
+
+
+def test_a_group_may_be_called_total_and_a_thousand_be_written_with_a_point(tmp_path):
+    (tmp_path / "s.csv").write_text("sample;fraction;dose\n1;bound;500\n2;total;1.000\n")
+    assert read_sheet(tmp_path / "s.csv").to_numpy().tolist() == [["1", "bound", "500"], ["2", "total", "1000"]]
 
 
 def test_one_file_cannot_be_two_samples_by_any_path(tmp_path):

@@ -55,6 +55,12 @@ def test_a_cold_cache_keeps_each_model_apart_and_survives_truncation(tmp_path, m
     assert sum(path.stat().st_size > 0.9 * size for path, size in sizes.items()) == len(sizes) / 2
 
 
+def test_work_stays_in_threads_where_processes_would_miss_a_patch(monkeypatch):
+    monkeypatch.setattr(changes, "KNOTS", changes.KNOTS**2)
+    with open_workers(2) as workers, workers.for_python(large=True) as chosen:
+        assert next(chosen.map("", lambda _: os.getpid(), [0])) == os.getpid()
+
+
 def scaled_by(factor, offset):
     """A kernel whose constant and callee are in other modules, as far as it can tell."""
     callee, caller = {"OFFSET": offset, "__name__": __name__}, {"FACTOR": factor, "__name__": __name__}
@@ -81,6 +87,15 @@ def test_nothing_needs_a_writable_cache(tmp_path, monkeypatch):
     counts, sheet, _ = count_study(np.random.default_rng(0), genes=200)
     assert scaled_by(np.array([2]), 1)(1) == 4 and compare(counts=counts, samples=sheet).genes.qvalue.min() < 0.05
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_nor_a_home(monkeypatch):
+    def no_home(_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.delenv("ISOPYRO_CACHE", raising=False)
+    monkeypatch.setattr("data.cache.user_cache_path", no_home)
+    assert scaled_by(np.array([2]), 1)(1) == 4
 
 
 def test_the_callers_default_device_reaches_the_workers(example):

@@ -64,6 +64,11 @@ def test_numbers_that_recur_like_ids_are_labels_or_refused():
     assert make_design(nested, "~ number(tag) + condition").degrees == 9
 
 
+def test_dates_are_labels_and_a_column_that_is_taken_out_is_not_tested():
+    design = make_design(SHEET.assign(made=["05.01.2024", "07.02.2024", "01.03.2024"] * 4), "~ made + condition - age")
+    assert design.reading == "The design takes made as labels (3 levels), condition as labels (2 levels)."
+
+
 def test_levels_that_differ_in_case_are_one_unless_they_may_be_genotypes():
     sheet = SHEET.assign(condition=["Control", *SHEET.condition[1:]], genotype=["AA", "Aa", "aa"] * 4)
     assert make_design(sheet, "~ condition").levels == ("treated", "control")

@@ -85,10 +85,12 @@ def test_a_rerun_keeps_the_users_files_among_its_own(whole_folders, example_fold
     for name in mine:
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_text("mine")
+    backup = shutil.copytree(out / "salmon/control2", out / "salmon/backup")
     fit(example_sheet()[:4], EXAMPLE / "annotation.gtf", out=out, draws=0, report=False)
     assert all((out / name).read_text() == "mine" for name in mine)
+    assert (backup / "quant.sf").exists()
     assert not (out / "salmon/treated2").exists() and not (out / "salmon/treated3/quant.sf").exists()
-    assert not list(out.glob("salmon/*/aux_info/bootstrap")) and len(list(out.glob("evidence/*/chains.npy"))) == 4
+    assert not list(out.glob("salmon/[ct]*/aux_info/bootstrap")) and len(list(out.glob("evidence/*/chains.npy"))) == 4
 
 
 def test_a_users_file_in_the_way_of_a_new_one_is_not_replaced(tmp_path):

@@ -85,6 +85,15 @@ def test_a_handful_of_genes_makes_no_outlier(genes, strange):
     assert not compare(counts=counts, samples=sheet, model="treat").sample_checks.outlier.any()
 
 
+def test_a_handful_of_genes_swaps_no_labels_but_may_hide_a_failure():
+    rng = np.random.default_rng(5)
+    counts, sheet, _ = count_study(rng, 3000, changed=0)
+    counts.iloc[:8, [0, 4, 5]] *= 400
+    assert not compare(counts=counts, samples=sheet, model="treat").warnings
+    counts["s3"] = np.r_[counts.s3.sum(), rng.binomial(counts.s3[1:], 0.002)]
+    assert "s3 has failed" in compare(counts=counts, samples=sheet, model="treat").warnings[0]
+
+
 def test_quality_that_follows_the_groups_is_said(example):
     assert not review(example).warnings and not compare(example, model="treat").warnings
     tainted = example.copy(deep=True)
