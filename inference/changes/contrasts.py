@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
 from inference.changes.measurements import Measured, Usage
 from models.changes import Contrast
@@ -14,6 +15,8 @@ LEAST_VARIANCE = 1e-5
 IMAGINED_DEGREES = 4  # that draw a first estimate of a row's variance towards the usual one
 NEWTON_STEPS, LONGEST_STEP, LEAST_SLOPE = 3, 2.0, 0.3  # of the fit with no effect
 SIGHTED = 0.5  # of a typical library's slope: with as much, a library gives a whole degree of freedom
+NEGLIGIBLE_ERROR = 0.05  # that of 20 fragments, with which the log of a count has no excess
+CACHED_CELLS = 1 << 15  # of a block of rows, which then stays in a core's cache
 LEAST_SD = 0.2  # between the nodes from which a slope is found; closer ones would show the rounding of a table
 
 
@@ -37,14 +40,12 @@ def _first_variance(values: np.ndarray, error: np.ndarray, design: np.ndarray) -
     return variance[:, None] / (degrees + IMAGINED_DEGREES) + LEAST_VARIANCE
 
 
-def _null_fit(measured: Measured | Usage, sd: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """The log expression (row, library) at which the values are as expected, if there is no effect."""
+def _null_fit(measured: Measured | Usage, sd: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """The log expression (row, library) in the span of the orthonormal `nuisance`, at which values are as expected."""
     values = measured.values
-    others = design[:, :-1] if design.shape[1] > 1 else design  # a study of one group has no effect to leave out
-    inverse = np.linalg.pinv(others).T
 
     def projected(values: np.ndarray) -> np.ndarray:
-        return values @ inverse @ others.T
+        return values @ nuisance @ nuisance.T
 
     truth = projected(values)
     for _ in range(NEWTON_STEPS):
@@ -60,6 +61,19 @@ def _response(measured: Measured | Usage, truth: np.ndarray, sd: np.ndarray) -> 
     return (low + high) / 2, (high - low) / (2 * sd)
 
 
+def _at_one_depth(
+    measured: Measured | Usage, variance: np.ndarray, nuisance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What to add to each value (row, library) for a typical library's excess in place of its own; and its blindness.
+
+    That is 1 where a value hardly follows the truth, for want of fragments, and so shows nothing of a row's variance.
+    """
+    sd = np.sqrt(variance).clip(LEAST_SD)
+    truth = _null_fit(measured, sd, nuisance)
+    (mean, slope), (typical, typical_slope) = (_response(own, truth, sd) for own in (measured, measured.typical()))
+    return typical - mean, (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
+
+
 def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np.ndarray], np.ndarray]) -> Rows:
     """Each row's values as they would be at one depth, and then as `adjust` leaves them.
 
@@ -67,19 +81,21 @@ def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np
     the fit with no effect, and exchanged for a typical library's. Errors are those expected under the whole design:
     errors taken from the counts themselves would favour high counts.
     """
-    plain = measured.values
+    values = measured.values
     hat = design @ np.linalg.pinv(design)
-    error = measured.error(plain @ hat)
-    sd = np.sqrt(_first_variance(plain, error, design)).clip(LEAST_SD)
-    truth = _null_fit(measured, sd, design)
-    (mean, slope), (typical, typical_slope) = (_response(own, truth, sd) for own in (measured, measured.typical()))
-    values = adjust(plain - mean + typical)
-    # A library whose value hardly follows the truth, for want of fragments, shows nothing of a row's variance.
-    blind = (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
-    degrees = (len(design) - design.shape[1] - blind @ (1 - np.diag(hat))).clip(1)
+    error = measured.error(values @ hat)
+    variance = _first_variance(values, error, design)
+    degrees = np.full(len(values), len(design) - design.shape[1], float)
+    nuisance = orth(design[:, :-1] if design.shape[1] > 1 else design)  # one group has no effect to leave out
+    small = np.flatnonzero(error.max(axis=1) > NEGLIGIBLE_ERROR)
+    for rows in np.array_split(small, len(small) * len(design) // CACHED_CELLS + 1):
+        shift, blindness = _at_one_depth(measured.rows(rows), variance[rows], nuisance)
+        values[rows] += shift
+        degrees[rows] -= blindness @ (1 - np.diag(hat))
+    values = adjust(values)
     depth = measured.fragments.mean(axis=1)
     level = np.searchsorted(np.sort(depth), depth) / len(depth)
-    return Rows(values, error, _first_variance(values, error, design), level, degrees)
+    return Rows(values, error, _first_variance(values, error, design), level, degrees.clip(1))
 
 
 def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from inference.engines.compiling import TRACING, compiled
+from inference.engines.compiling import TRACING, Traced, compiled
 from inference.engines.devices import borrowed_device, current_device
 
 PACKAGES = ("models", "inference", "design")
@@ -28,15 +28,20 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
     def cast(array: Any) -> Any:
         return array.astype(float) if isinstance(array, jax.Array) and array.dtype.kind == "f" else array
 
-    def jitted() -> Any:
-        """A new function each time, since JAX would reuse what it has traced of an old one."""
+    def jitted() -> tuple[Any, Any]:
+        """Of one member and of a batch. They are new each time, since JAX would reuse its trace of an old function."""
 
-        def program(*arguments: Any, **options: Any) -> Any:
-            return jax.vmap(partial(function, **jax.tree.map(cast, options)))(*jax.tree.map(cast, arguments))
+        @partial(jax.jit, static_argnames=static)
+        def one(*arguments: Any, **options: Any) -> Any:
+            return function(*jax.tree.map(cast, arguments), **jax.tree.map(cast, options))
 
-        return jax.jit(program, static_argnames=static)
+        @partial(jax.jit, static_argnames=static)
+        def many(*arguments: Any, **options: Any) -> Any:
+            return jax.vmap(partial(one, **options))(*arguments)
 
-    plain = jitted()
+        return one, many
+
+    _, plain = jitted()
 
     def run(*arguments: Any, **options: Any) -> Any:
         with borrowed_device() as device, jax.enable_x64(double), jax.default_matmul_precision("highest"):
@@ -44,11 +49,15 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
                 with TRACING:
                     return jax.device_get(plain(*arguments, **options))
             fixed = {key: options.pop(key) for key in static}
+
+            def trace() -> Traced:
+                one, many = jitted()
+                member = one.lower(*take(arguments, 0), **options, **fixed)
+                return Traced(member, lambda: many.lower(*arguments, **options, **fixed))
+
             leaves, tree = jax.tree.flatten((arguments, options))
-            shapes = tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
-            call = function, double, repr(fixed), tree, shapes
-            ready = compiled(call, lambda: jitted().lower(*arguments, **options, **fixed), device)
-            return jax.device_get(ready(*arguments, **options))
+            shapes = repr([double, fixed, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]])
+            return jax.device_get(compiled(function, shapes, trace, device)(*arguments, **options))
 
     return run
 

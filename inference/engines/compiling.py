@@ -1,12 +1,14 @@
 """Compiled programs, kept on disk under the hash of what was traced. No setting of JAX is touched."""
 
+import gc
 import os
 import pickle
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
@@ -25,16 +27,35 @@ _building: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 _choosing = threading.Lock()
 
 
+class Traced(NamedTuple):
+    """One member's program and the batch's shapes determine the batch's, and take half as long to trace."""
+
+    member: Any  # lowered
+    lower_batch: Callable[[], Any]
+
+
 def _platform(device: Any) -> str:
     machine = get_host_cpu_features().flatten(), device.client.platform_version, device.device_kind, device.id
     return repr([machine, version("jax"), version("jaxlib"), os.environ.get("XLA_FLAGS"), CPU_OPTIONS])
 
 
-def _build(lower: Callable[[], Any], device: Any) -> bytes:
-    with TRACING:
-        lowered = lower()
-    name = digest(lowered.as_text(), lowered.in_tree, lowered.in_avals, lowered.out_tree, _platform(device))
+@contextmanager
+def _tracing() -> Iterator[None]:
+    """One thread at a time, with no collection of garbage, which a trace's many objects would keep setting off."""
+    with TRACING, ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
+
+
+def _build(shapes: str, trace: Callable[[], Traced], device: Any) -> bytes:
+    with _tracing():
+        member, lower_batch = trace()
+    name = digest(member.as_text(), member.out_tree, shapes, _platform(device))
     if (content := recall(name)) is None:
+        with _tracing():
+            lowered = lower_batch()
         content = pickle.dumps(serialize(lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)))
         keep(name, content)
     return content
@@ -46,12 +67,12 @@ def _load(content: bytes, device: Any) -> Any:
     return deserialize_and_load(executable, inputs, outputs, device.client, [device])
 
 
-def compiled(call: Hashable, lower: Callable[[], Any], device: Any) -> Any:
-    """The program that `lower` traces, ready to run on `device`. An analysis traces each kind of `call` once."""
-    key = call, device.platform, device.id
+def compiled(function: Hashable, shapes: str, trace: Callable[[], Traced], device: Any) -> Any:
+    """A batched `function`'s program, ready to run on `device`. An analysis traces it once for each `shapes`."""
+    key = function, shapes, device.platform, device.id
     with _choosing:
         lock = _building.setdefault(key, threading.Lock())
     with lock:
         if (content := TRACED.get(key)) is None:
-            content = TRACED[key] = _build(lower, device)
+            content = TRACED[key] = _build(shapes, trace, device)
     return _load(content, device)
