@@ -65,4 +65,4 @@ def absence_warnings(annotation: Annotation, found: Sequence[np.ndarray]) -> lis
         return []
     names = first_few(annotation.contigs[at] for at in np.unique(contig[lost]))
     genes = annotation.transcripts.gene_id[lost].nunique()
-    return [f"{genes:,} genes get zeros, since their chromosomes are not among those of the reads: {names}."]
+    return [f"Genes get zeros where the reads' reference lacks their chromosome: {genes:,} in all, on {names}."]

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from urllib.parse import unquote
 
 import pandas as pd
@@ -107,16 +108,15 @@ def _one(entries: list[int]) -> list[int]:
     return entries if len(entries) == 1 else []
 
 
-def _patterns(samples: Sequence[str], labels: Sequence[str]) -> Iterator[list[list[int]]]:
-    """Each way in which all the samples' labels are their names with the same text before and after."""
-    spelled = [_loosely(label) for label in labels]
-    entry = {label: at for at, label in enumerate(spelled) if spelled.count(label) == 1}
-    first, *others = map(_loosely, samples)
+def _patterns(names: list[list[str]], labels: Sequence[str]) -> Iterator[list[list[int]]]:
+    """Each way in which the labels are all the `names` (sample, run), with the same text before and after."""
+    spelled = Counter(map(_loosely, labels))
+    entry = {label: at for at, label in enumerate(map(_loosely, labels)) if spelled[label] == 1}
     for label in entry:
-        for found in re.finditer(rf"(?<![^.]){re.escape(first)}(?![^.])", label):
-            wanted = [label[: found.start()] + name + label[found.end() :] for name in (first, *others)]
-            if all(own in entry for own in wanted):
-                yield [[entry[own]] for own in wanted]
+        for found in re.finditer(rf"(?<![^.]){re.escape(_loosely(names[0][0]))}(?![^.])", label):
+            wanted = [[label[: found.start()] + _loosely(name) + label[found.end() :] for name in own] for own in names]
+            if len(entry.keys() & chain(*wanted)) == sum(map(len, wanted)):
+                yield [[entry[run] for run in own] for own in wanted]
 
 
 def _runs_by_sample(runs: pd.DataFrame) -> dict[str, list[list[str]]]:
@@ -140,12 +140,15 @@ def _runs_by_sample(runs: pd.DataFrame) -> dict[str, list[list[str]]]:
 def match_runs(runs: pd.DataFrame, labels: Sequence[str], source: str) -> list[list[int]]:
     """For each sample of the sheet, its entries: one for each of its runs, or one for them all."""
     entries = _Entries(labels)
-    found = {sample: _of_sample(entries, sample, own, source) for sample, own in _runs_by_sample(runs).items()}
+    listed = _runs_by_sample(runs)
+    found = {sample: _of_sample(entries, sample, own, source) for sample, own in listed.items()}
     for sample, count in runs["sample"].value_counts().items():
         if not found[sample] and len(alike := entries.named(sample, _EXACT + _INEXACT)) == count:
             found[sample] = alike
     if lacking := [sample for sample, own in found.items() if not own]:
-        if len(patterns := list(_patterns(list(found), labels))) == 1:
+        by_run = [list(map(stem, own[0])) if own else [sample] for sample, own in listed.items()]
+        patterns = list(_patterns(by_run, labels)) or list(_patterns([[sample] for sample in found], labels))
+        if len(patterns) == 1:
             return patterns[0]
         rivals = [own[0][0] for own in patterns] or entries.named(lacking[0], _EXACT + _INEXACT)
         if rivals:

@@ -74,7 +74,7 @@ def _without_thousands_points(column: pd.Series) -> pd.Series:
     """Where decimals have a comma, 1.000 is a thousand."""
     grouped = column.str.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+")
     are_thousands = (grouped | column.str.isdigit()).all() and column[grouped].str.endswith("0").any()
-    return column.str.replace(".", "") if are_thousands else column
+    return column.str.replace(".", "") if are_thousands and column.name != "sample" else column
 
 
 def _parse(path: Path) -> pd.DataFrame:
@@ -90,10 +90,9 @@ def _parse(path: Path) -> pd.DataFrame:
     if grid.decimal_mark:
         last = max(at for at, name in enumerate(header) if name)
         rows[last] = rows[last].str.replace(r"\s+#\s*[^\d\s].*", "", regex=True)  # a remark at the end of a line
-    if grid.decimal_mark == ",":
-        rows = rows.apply(_without_thousands_points)
     rows = rows.loc[:, (rows != "").any().to_numpy() | [bool(name) for name in header]]
-    return rows.set_axis(_column_names([header[at] for at in rows.columns]), axis=1)
+    rows = rows.set_axis(_column_names([header[at] for at in rows.columns]), axis=1)
+    return rows.apply(_without_thousands_points) if grid.decimal_mark == "," else rows
 
 
 def _with_samples(runs: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -231,4 +231,4 @@ def test_a_scaffold_matches_its_accession_and_a_missing_one_is_named(tmp_path, c
     fitted = fit(*two_chromosomes(tmp_path, "KI270742.1", "chrUn_KI270742v1", 500), draws=0)
     np.testing.assert_allclose(fitted.unpooled.counts[0], [2000, 500], rtol=0.01)
     fit(*two_chromosomes(tmp_path, "chr2", "chrEBV", 0), draws=0)
-    assert "1 genes get zeros" in caplog.text and "chr2" in caplog.text
+    assert "Genes get zeros" in caplog.text and "1 in all, on chr2" in caplog.text

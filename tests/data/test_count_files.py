@@ -106,6 +106,7 @@ def test_a_column_for_each_run_is_summed_and_a_missing_one_named(tmp_path):
     frame.to_csv(tmp_path / "c.csv")
     for source in (frame, [tmp_path / "c.csv"]):
         np.testing.assert_array_equal(read_counts(source, runs, None).counts[:, 0], [121, 2, 48])
+    assert (read_counts(frame.add_prefix("X.data."), runs, None).counts[:, 0] == [121, 2, 48]).all()
     with pytest.raises(InputError, match=r"none for a_again\.bam"):
         read_counts(frame.iloc[:, :2], runs, None)
 
