@@ -120,6 +120,26 @@ def yeast() -> None:
     show(rows)
 
 
+def shallow() -> None:
+    """Mock groups of yeast replicates, one of them thinned to a tenth of its reads, beside edgeR."""
+    counts = _read(DATA / "counts_yeast48/counts.tsv.gz")
+    sheet = pd.read_csv(DATA / "counts_yeast48/samples.tsv", sep="\t").query("flagged_bad == 0")
+    rng = np.random.default_rng(0)
+    rows = {}
+    for size in (3, 6, 12):
+        found: dict[str, list[int]] = {"edgeR": [], "isopyro": []}
+        for own in _mocks(sheet, size):
+            thinned = counts[own["sample"]].copy()
+            thinned[:] = rng.binomial(thinned, np.where(own.condition == "b", 0.1, 1))
+            found["edgeR"].append((peer("edger", thinned, own.assign(run=0)).qvalue < 0.05).sum())
+            found["isopyro"].append((compare(counts=thinned, samples=own).genes.qvalue < 0.05).sum())
+        rows |= {
+            (size, name): {"with any call": np.count_nonzero(calls), "mean calls": np.mean(calls)}
+            for name, calls in found.items()
+        }
+    show(rows)
+
+
 def geuvadis() -> None:
     """Usage in mock groups of people, beside diffSpliceDGE."""
     counts = _read(DATA / "transcripts_geuvadis/counts.tsv.gz")
@@ -194,4 +214,4 @@ def contaminated() -> None:
 
 
 if __name__ == "__main__":
-    dispatch(simulated, usage, exported, yeast, geuvadis, taqman, contaminated)
+    dispatch(simulated, usage, exported, yeast, shallow, geuvadis, taqman, contaminated)
