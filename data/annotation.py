@@ -10,7 +10,7 @@ from data.contigs import CONTIG_STRIDE
 from data.copies import number_copies
 from data.features import CDS, CODON, EXON, INTRON, read_features
 from data.parentage import resolve
-from data.ragged import merged, offsets, overlap_groups
+from data.ragged import gaps_within, merged, offsets, overlap_groups
 
 FRAMESHIFT = 3  # bases. A gap between two CDS rows that is no longer is a slip of the ribosome, and not an intron
 # What is known of a transcript beside its ids and exons, and the value that stands for nothing.
@@ -31,9 +31,7 @@ class Annotation(NamedTuple):
 
     def introns(self) -> tuple[np.ndarray, np.ndarray]:
         """The starts and ends of every transcript's introns, on the common axis."""
-        inner = np.ones(len(self.exon_start), bool)
-        inner[self.first_exon[:-1]] = False
-        return np.roll(self.exon_end, 1)[inner], self.exon_start[inner]
+        return gaps_within(self.first_exon, self.exon_start, self.exon_end)
 
 
 def with_details(transcripts: pd.DataFrame) -> pd.DataFrame:

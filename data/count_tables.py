@@ -82,15 +82,8 @@ def _run_sums(run: Quantification, order: np.ndarray, gene: np.ndarray) -> np.nd
     return np.array([counts, weight, weight / np.nan_to_num(length, nan=1), *moments])
 
 
-def _library(paths: list[Path], rows: pd.DataFrame, gene: np.ndarray, first: Path, strand: int | None) -> np.ndarray:
-    """The arrays of a `CountTable` (field, row), from one library's runs. `strand` is that of the `first` file."""
-    sums = np.zeros((5, len(rows)))
-    for path in paths:
-        run = read_quantification(path, strand)
-        order = run.rows.index.get_indexer(rows.index)
-        if len(run.rows) != len(rows) or (order < 0).any():
-            raise InputError(f"{path} is truncated, or lists other ids than {first}")
-        sums += _run_sums(run, order, gene)
+def _library(sums: np.ndarray) -> np.ndarray:
+    """The arrays of a `CountTable` (field, row), from the total of a library's `_run_sums`."""
     counts, weight, molecules, variance, covariance = sums
     length = weight / np.where(weight > 0, molecules, np.nan)
     return np.array([counts, length, variance / (counts + 1e-9) ** 2, covariance / (counts + 1e-9)], np.float32)
@@ -107,13 +100,21 @@ def _filled(length: np.ndarray, bases: np.ndarray | None) -> np.ndarray | None:
 
 
 def _from_runs(by_sample: list[list[Path]], tx2gene: Path | None) -> CountTable:
-    first = read_quantification(by_sample[0][0])
+    first = read_quantification(first_path := by_sample[0][0])
     rows = with_genes(first.rows, tx2gene)
     gene = number_genes(rows.gene_id) if "gene_id" in rows else np.arange(len(rows))
-    libraries = [_library(paths, rows, gene, by_sample[0][0], first.strand) for paths in by_sample]
+
+    def sums_of(path: Path) -> np.ndarray:
+        run = first if path == first_path else read_quantification(path, first.strand)
+        order = run.rows.index.get_indexer(rows.index)
+        if len(run.rows) != len(rows) or (order < 0).any():
+            raise InputError(f"{path} is truncated, or lists other ids than {first_path}")
+        return _run_sums(run, order, gene)
+
+    libraries = [_library(np.sum([sums_of(path) for path in paths], axis=0, dtype=float)) for paths in by_sample]
     counts, length, variance, covariance = np.stack(libraries, axis=2)
     if first.bases is None:
-        require_counts(counts, str(by_sample[0][0]), [])
+        require_counts(counts, str(first_path), [])
     moments = [] if np.isnan(variance).all() else [variance, covariance]
     return CountTable(rows, counts, _filled(length, first.bases), *moments)
 

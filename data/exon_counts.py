@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from data import gff
 from data.errors import InputError, first_few
-from data.feature_counts import Command, read_command, require_every_touch
+from data.feature_counts import PLACE_COLUMNS, Command, read_command, require_every_touch
 from data.matching import match_runs, stem
 from data.matrix import Matrix
 from data.quantifiers import is_one_run
@@ -23,7 +23,6 @@ from data.tables import column_key
 ROLE = "exon counts"
 PLACE = ["contig", "start", "end", "strand"]
 _COORDINATES = r"^(?P<contig>.+):(?P<start>\d+)-(?P<end>\d+)(?::(?P<strand>[+.*-]))?$"
-_PLACE_COLUMNS = {"chr": "contig", "chrom": "contig", "start": "start", "end": "end", "strand": "strand"}
 
 
 class ExonCounts(NamedTuple):
@@ -49,7 +48,7 @@ def _flattened_bins(path: Path) -> pd.DataFrame:
 
 def _locate(matrix: Matrix, annotation: Path) -> pd.DataFrame:
     """Each row's place as text, by the row's number. Rows with no known place are left out."""
-    keys = {_PLACE_COLUMNS.get(column_key(name)): column for column, name in enumerate(matrix.header)}
+    keys = {PLACE_COLUMNS.get(column_key(name)): column for column, name in enumerate(matrix.header)}
     if all(name in keys for name in PLACE):
         bins = pd.DataFrame({name: matrix.text(keys[name]) for name in PLACE})
         if bins.start.str.contains(";").any():
@@ -84,7 +83,7 @@ def _from_files(by_sample: list[list[Path]]) -> tuple[Matrix, np.ndarray]:
     counts = np.zeros((len(ids), len(by_sample)), np.float32)
     for library, paths in enumerate(by_sample):
         for path in paths:
-            matrix = read_samples_table(path, ROLE)
+            matrix = first if path == by_sample[0][0] else read_samples_table(path, ROLE)
             if not matrix.text(0).equals(ids) or not is_one_run(matrix):
                 raise InputError(f"{path} is truncated, or is not one run's counts of the bins of {by_sample[0][0]}")
             counts[:, library] += matrix.numbers([-1])[:, 0]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from data.errors import InputError
 from data.matrix import Matrix
 
-COLUMNS = ("chr", "chrom", "start", "end", "strand", "length")  # that describe a row, and are no sample's
+PLACE_COLUMNS = {"chr": "contig", "chrom": "contig", "start": "start", "end": "end", "strand": "strand"}
+COLUMNS = (*PLACE_COLUMNS, "length")  # that describe a row, and are no sample's
 # With any of these, a read is not counted once in every exon that it touches.
 _PARTIAL = ("--fraction", "--largestOverlap", "--read2pos", "--splitOnly", "--nonSplitOnly", "--fracOverlap")
 

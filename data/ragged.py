@@ -36,3 +36,10 @@ def merged(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
     gap = start[1:] > end[:-1]
     return start[np.r_[True, gap][: len(start)]], end[np.r_[gap, True][: len(end)]]
+
+
+def gaps_within(first: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and ends of the gaps within each row of ordered intervals, as introns lie between exons."""
+    inner = np.ones(len(start), bool)
+    inner[first[:-1]] = False
+    return np.roll(end, 1)[inner], start[inner]

@@ -4,7 +4,6 @@ A library's folder holds `fragments.parquet` (a row per alignment of a fragment,
 `chains.npy`, `copies.npy` (the multi-mapping groups and their sizes) and `library.json`.
 """
 
-import hashlib
 import json
 import re
 import tempfile
@@ -23,6 +22,7 @@ from data.agreement import Reference
 from data.alignments.chains import ACCEPTOR, DONOR
 from data.alignments.gathering import CHAINS, COPIES, FRAGMENTS, FROM_START, RUN_ROWS, SCHEMA, write_fragments
 from data.alignments.source import read_header
+from data.cache import digest
 from data.errors import InputError, first_few
 
 FORMAT = 3
@@ -76,7 +76,7 @@ def gather_evidence(paths: Sequence[Path], store: Path, threads: int = 1) -> Evi
     if any(header[:2] != headers[0][:2] for header in headers):
         raise InputError(f"the runs {first_few(paths)} of one sample were aligned to different references")
     identity = repr([FORMAT, *((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats)])
-    folder = store / hashlib.sha256(identity.encode()).hexdigest()[:24]
+    folder = store / digest(identity)[:24]
     if not _is_whole(folder):
         store.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=store, prefix=".partial-") as scratch:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from data.ragged import merged, offsets, spans
+from data.ragged import gaps_within, merged, offsets, spans
 
 BIN = 80  # bases, at most, where there is coverage
 GAP = 3  # bins' worth of bases with no fragment end, that do not break an island of coverage
@@ -49,11 +49,9 @@ class Known(NamedTuple):
         )
 
     def junctions(self) -> pd.DataFrame:
-        inner = np.setdiff1d(np.arange(len(self.exon_start)), self.first_exon)
+        donor, acceptor = gaps_within(self.first_exon, self.exon_start, self.exon_end)
         strand = np.repeat(self.strand, np.diff(self.first_exon) - 1)
-        return pd.DataFrame(
-            {"donor": self.exon_end[inner - 1], "acceptor": self.exon_start[inner], "strand": strand}
-        ).drop_duplicates()
+        return pd.DataFrame({"donor": donor, "acceptor": acceptor, "strand": strand}).drop_duplicates()
 
 
 class Layout(NamedTuple):
