@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from common import DATA, FEATURE_COUNTS, dispatch, score, show, timed, truth
 
-from inference.abundance import library, posteriors
+from inference.abundance import posteriors
+from inference.abundance.studies import library
 from inference.fit import fit
 
 

@@ -9,7 +9,7 @@ import pysam
 from abundance import long_reads
 from common import dispatch, show
 
-from data.annotation import read_annotation
+from data.annotation.transcripts import read_annotation
 from inference.fit import fit
 
 COMPLEMENT = str.maketrans("ACGT", "TGCA")

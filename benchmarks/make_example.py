@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data.annotation import read_annotation
+from data.annotation.transcripts import read_annotation
 from data.example import EXAMPLE
 from design.libraries import write_library
 from design.proposals import Proposal
-from models.bias import MAX_DISTANCE, gamma_lengths, no_bias
+from models.geometry.bias import MAX_DISTANCE, gamma_lengths, no_bias
 
 GENES, FRAGMENTS = 40, 12_000
 SWITCHED, CHANGED, HIDDEN = (0, 1, 2, 3), (4, 5, 6, 7, 8, 9), (10, 11, 12)  # genes

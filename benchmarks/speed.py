@@ -13,7 +13,7 @@ from common import FEATURE_COUNTS, HERE, dispatch, linked_sheet, timed, truth
 from tables import write_counts, write_exon_counts
 
 from data.example import EXAMPLE
-from data.sheet import read_sheet
+from data.tables.sheet import read_sheet
 from inference.running.evidence import start_reading
 from inference.running.workers import open_workers
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.annotation import DETAILS, Annotation, with_details
+from data.annotation.transcripts import DETAILS, Annotation, with_details
 from data.errors import InputError, require_file
 from data.naming import named_rows
 from data.ragged import offsets

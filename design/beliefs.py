@@ -6,17 +6,17 @@ import numpy as np
 
 from data.errors import InputError
 from design.pilot import Pilot
-from inference.changes.contrasts import Rows, contrast
 from inference.changes.hierarchy import learn_variance_prior
 from inference.changes.patterns import fit_gaga
-from inference.changes.tables import Table, Tables, make_tables
+from inference.changes.preparation.rows import Rows, contrast
+from inference.changes.preparation.tables import Table, Tables, make_tables
 from inference.changes.verdicts import Verdict
 from models.changes import KNOTS, Contrast
-from models.regression import residuals
+from models.distributions.regression import residuals
 
 TYPICAL_DEGREES = 6.0  # of the variances about a typical study's
 TYPICAL_UNSTEADINESS = 0.3  # where a pilot has one degree of freedom, and so cannot tell
-MOST_UNSTEADINESS = 2.0  # beyond it, some of the pilot's samples are hardly replicates
+MAX_UNSTEADINESS = 2.0  # beyond it, some of the pilot's samples are hardly replicates
 
 
 class Effects(NamedTuple):
@@ -62,7 +62,7 @@ def _unsteadiness(rows: Rows, design: np.ndarray) -> float:
     standardised = residuals(rows.values, design) / np.sqrt(rows.variance + rows.error.mean(axis=1, keepdims=True))
     strengths = np.linalg.eigvalsh(standardised.T @ standardised / len(standardised))
     strengths = strengths[strengths > 1e-4 * strengths[-1]]  # the rest are the design's, or those of a copied library
-    return min(np.log(strengths).var(ddof=1), MOST_UNSTEADINESS) if len(strengths) > 1 else TYPICAL_UNSTEADINESS
+    return min(np.log(strengths).var(ddof=1), MAX_UNSTEADINESS) if len(strengths) > 1 else TYPICAL_UNSTEADINESS
 
 
 def _belief(table: Table, rows: Rows, pilot: Pilot, gaga: bool) -> Belief:

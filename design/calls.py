@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from data.count_tables import CountTable
 from data.errors import InputError
 from data.groups import totals
+from data.tables.count_tables import CountTable
 from design.beliefs import Beliefs, typical_variance_prior
 from design.counts import simulate_counts
 from design.pilot import Pilot
@@ -16,12 +16,12 @@ from design.proposals import Proposal
 from design.samples import Analysis, design_matrix, new_samples
 from design.truth import Truth, draw_truth
 from inference.changes.default import analyse
-from inference.changes.formula import Design
+from inference.changes.formulas.design import Design
 from inference.changes.methods import call_changes
-from inference.changes.tables import Tables, make_tables
+from inference.changes.preparation.tables import Tables, make_tables
 from inference.changes.verdicts import LEVEL
 
-MOST_ROWS = 3000  # that one draw simulates; more would only make it slower
+MAX_ROWS = 3000  # that one draw simulates; more would only make it slower
 
 
 class Calls(NamedTuple):
@@ -102,7 +102,7 @@ def forecast_calls(
     rng = np.random.default_rng([seed, 2, draw])
     expressed = pilot.counts.counts.any(axis=1)
     genes = np.unique(beliefs.gene[expressed])
-    wanted = int(len(genes) * min(MOST_ROWS / expressed.sum(), 1))
+    wanted = int(len(genes) * min(MAX_ROWS / expressed.sum(), 1))
     truth = draw_truth(pilot, beliefs, np.sort(rng.permutation(genes)[:wanted]), rng)
     answers = _answers(truth, beliefs, analysis.fold)
     records = []

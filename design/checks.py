@@ -6,13 +6,13 @@ from scipy.special import ndtri
 
 from data.groups import totals
 from design.beliefs import Beliefs
-from design.counts import MOST_MEAN, simulate_levels
+from design.counts import MAX_MEAN, simulate_levels
 from design.pilot import Pilot
 from design.samples import Analysis, unstructured
 from design.truth import draw_truth
 from inference.changes.libraries import library_table
-from inference.changes.tables import Tables
-from models.regression import residuals
+from inference.changes.preparation.tables import Tables
+from models.distributions.regression import residuals
 
 PREDICTIVE_DRAWS, PREDICTIVE_GENES = 19, 1000
 LEVELS = np.r_[0.001, 0.01, np.linspace(0.05, 0.95, 19), 0.99, 0.999]
@@ -35,7 +35,7 @@ def _within_range(pilot: Pilot, beliefs: Beliefs, tables: Tables, rng: np.random
         truth = draw_truth(pilot, beliefs, genes, rng)
         levels = simulate_levels(truth, unstructured(pilot.treated), Analysis(), 1.0, rng)
         mean = totals(truth.gene, np.exp(levels.T)).T * np.exp(measured.log_length)
-        draws.append(rng.poisson(np.minimum(mean, MOST_MEAN)))
+        draws.append(rng.poisson(np.minimum(mean, MAX_MEAN)))
     low, high = np.min(draws, axis=0) - 0.5, np.max(draws, axis=0) + 0.5
     return float(np.mean((low <= measured.fragments) & (measured.fragments <= high)))
 

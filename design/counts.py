@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from data.count_tables import CountTable
 from data.groups import summing
+from data.tables.count_tables import CountTable
 from design.beliefs import Beliefs
 from design.pilot import Pilot
 from design.proposals import Proposal
@@ -12,7 +12,7 @@ from design.samples import Analysis
 from design.truth import Truth
 
 BATCH_SD = 0.2  # of a batch's effect on a gene's log expression
-MOST_MEAN = 1e12  # fragments; NumPy's Poisson draws take no gene with a million times that
+MAX_MEAN = 1e12  # fragments; NumPy's Poisson draws take no gene with a million times that
 
 
 def simulate_levels(
@@ -71,7 +71,7 @@ def simulate_counts(
     stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / len(new))))
     molecules = np.exp(simulate_levels(truth, new, analysis, stretch, rng))
     mean = molecules * (1 if length is None else length) * proposal.depths(len(new), rng) / pilot.depth
-    mean = np.minimum(mean, MOST_MEAN)
+    mean = np.minimum(mean, MAX_MEAN)
     overdispersion = beliefs.overdispersion("transcripts", truth.rows)
     added = CountTable(old.rows, rng.poisson(mean / overdispersion) * overdispersion, length)
     if old.variance is not None:

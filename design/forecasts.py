@@ -8,7 +8,7 @@ from design.calls import forecast_calls
 from design.pilot import Pilot
 from design.proposals import Proposal
 from design.samples import Analysis
-from design.shares import MOST_LIBRARIES, forecast_shares
+from design.shares import MAX_LIBRARIES, forecast_shares
 from inference.running.workers import Shared, Workers
 
 CALLS = ["calls", "calls_lower", "calls_upper", "calls_mc_error", "true_calls", "false_share"]
@@ -66,7 +66,7 @@ def share_tables(
     if pilot.isoforms is None:
         return nothing, {}
     # Proposals that differ only beyond what is simulated share a forecast.
-    simulated = [own._replace(controls=min(own.controls + own.treated, MOST_LIBRARIES), treated=0) for own in proposals]
+    simulated = [own._replace(controls=min(own.controls + own.treated, MAX_LIBRARIES), treated=0) for own in proposals]
     distinct = list(dict.fromkeys(simulated))
     shared = map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
     found = list(workers.map("Simulating isoform shares", forecast_shares, *shared, distinct))

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.annotation import Annotation
-from data.count_tables import CountTable
+from data.annotation.transcripts import Annotation
 from data.errors import InputError
 from data.groups import totals
 from data.store import stored_annotation
+from data.tables.count_tables import CountTable
 from inference.learning.priors import DEFAULT_CONCENTRATION
 
 EXPRESSED, LEVEL_SD = 0.6, 2.0  # with no pilot: the share of genes that are, and the sd of their log levels
 TYPICAL_FRAGMENT = (250.0, 60.0)  # mean and sd
 TYPICAL_SPREAD = 0.15
-MOST_VERSIONS, MOST_LIBRARIES = 10, 12  # that are read from a fit
+MAX_VERSIONS, MAX_LIBRARIES = 10, 12  # that are read from a fit
 
 
 class Isoforms(NamedTuple):
@@ -29,9 +29,9 @@ class Isoforms(NamedTuple):
 def fitted_isoforms(fit: xr.DataTree, samples: pd.Index) -> Isoforms:
     transcript = fit["annotation"].transcript_index.values
     gene = fit["transcripts"].gene_index.values
-    libraries = {"library": samples[:MOST_LIBRARIES].to_numpy()}
+    libraries = {"library": samples[:MAX_LIBRARIES].to_numpy()}
     if "posterior" in fit and fit["posterior"].sizes["transcript"] == len(gene):
-        posterior = fit["posterior"].dataset.isel(chain=0, draw=slice(MOST_VERSIONS)).sel(libraries)
+        posterior = fit["posterior"].dataset.isel(chain=0, draw=slice(MAX_VERSIONS)).sel(libraries)
         molecules = np.nan_to_num(posterior.share.values) * posterior.gene_tpm.values[..., gene]
     else:
         molecules = fit["pooled"].tpm.sel(libraries).values[None]

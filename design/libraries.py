@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from data.alignments.writing import reads_of, write_bam
-from data.annotation import Annotation
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
+from data.annotation.genome import read_exon_bases, transcript_bases
+from data.annotation.transcripts import Annotation
+from data.annotation.writing import write_gtf
 from data.errors import InputError
-from data.genome import read_exon_bases, transcript_bases
-from data.gtf_writing import write_gtf
 from design.beliefs import Effects, form_beliefs
 from design.counts import simulate_levels
 from design.isoforms import Isoforms
@@ -20,9 +20,9 @@ from design.reads import draw_fragments
 from design.samples import Analysis, unstructured
 from design.truth import Truth, draw_truth
 from inference.running.workers import Shared, Workers
-from models.bias import Bias
+from models.geometry.bias import Bias
 
-MOST_FRAGMENTS = 3e8
+MAX_FRAGMENTS = 3e8
 FLANK = 1000  # bases of chromosome beyond its last exon
 
 
@@ -95,8 +95,8 @@ def write_study(
     """Return the sheet and the truth."""
     if pilot.isoforms is None:
         raise InputError("--fit or --annotation is needed")
-    if proposal.fragments > MOST_FRAGMENTS:
-        raise InputError(f"--fragments is over the limit of {MOST_FRAGMENTS:g} for a simulated library")
+    if proposal.fragments > MAX_FRAGMENTS:
+        raise InputError(f"--fragments is over the limit of {MAX_FRAGMENTS:g} for a simulated library")
     rng = np.random.default_rng([seed, 5])
     annotation = pilot.isoforms.annotation
     treated = np.repeat([0, 1], proposal.group_sizes)

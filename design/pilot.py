@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.annotation import Annotation
-from data.count_tables import CountTable
+from data.annotation.transcripts import Annotation
 from data.errors import InputError, require_choice
 from data.groups import totals
 from data.store import mean_position_bias
+from data.tables.count_tables import CountTable
 from design.isoforms import (
     EXPRESSED,
     LEVEL_SD,
@@ -22,9 +22,9 @@ from design.isoforms import (
     guessed_isoforms,
 )
 from design.options import TYPICAL_SDS
-from inference.changes.formula import Design, make_design
-from inference.changes.inputs import Inputs
-from models.bias import Bias, gamma_lengths, no_bias
+from inference.changes.formulas.design import Design, make_design
+from inference.changes.preparation.inputs import Inputs
+from models.geometry.bias import Bias, gamma_lengths, no_bias
 
 log = logging.getLogger("isopyro")
 

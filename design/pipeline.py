@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from data.errors import InputError
-from design import wording
+from design import report_text
 from design.beliefs import Effects, form_beliefs
 from design.checks import check_pilot
 from design.decisions import Goals, choose, require_affordable, weigh_designs
@@ -81,8 +81,8 @@ def make_plan(
 
     designs = weigh_designs(designs.join(errors).join(calls), goals)
     best, reason = choose(designs, goals)
-    answer = wording.answer(designs.loc[best], reason, main, adds_to_pilot=compares and not analysis.fresh)
-    methods = wording.methods(designs.loc[best], pilot, analysis, stated, main, draws)
+    answer = report_text.answer(designs.loc[best], reason, main, adds_to_pilot=compares and not analysis.fresh)
+    methods = report_text.methods(designs.loc[best], pilot, analysis, stated, main, draws)
     designs = designs.assign(best=designs.index == best, design=designs.index)[: len(proposals)]
     designs = designs[[*FIRST_COLUMNS, *designs.columns.drop(FIRST_COLUMNS)]]
     return Result(answer, {"designs": designs} | tables, [], facts | {"methods": methods, "table": main})

@@ -13,7 +13,7 @@ LABELS = {
     "right_dominant": "Right dominant isoform",
 }
 CHOICES = ["replicates", "fragments", "read_length", "fragment_length"]
-MOST_NAMED = 8
+MAX_NAMED = 8
 
 
 def _label(names: list[str], values: tuple) -> str:
@@ -51,7 +51,7 @@ def curves(plan: Result, column: str = "power") -> Figure:
             fillstyle="none",
         )
         panel.set_xlabel(AXES[axis])
-        if others and axis != "cost" and len(lines) <= MOST_NAMED:
+        if others and axis != "cost" and len(lines) <= MAX_NAMED:
             panel.legend(frameon=False, fontsize=7)
     panels[0].set_ylabel(LABELS.get(column, column))
     return page

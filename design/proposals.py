@@ -8,10 +8,10 @@ import numpy as np
 
 from data.errors import InputError, require_choice
 from design.options import LAYOUTS
-from models.paths import unmappable
+from models.geometry.paths import unmappable
 
 MAPPED, YIELD = (0.6, 0.9), (0.8, 1.2)  # the ranges of the share that maps, and of a run's output, as casper has them
-MOST_REPLICATES, MOST_FRAGMENTS, MOST_DESIGNS = 500, 1e10, 500
+MAX_REPLICATES, MAX_FRAGMENTS, MAX_DESIGNS = 500, 1e10, 500
 
 
 class Proposal(NamedTuple):
@@ -44,9 +44,9 @@ def _groups(replicates: int | str) -> tuple[int, int]:
         sizes = [int(size) for size in str(replicates).split(":")]
     except ValueError:
         sizes = []
-    if len(sizes) not in (1, 2) or not all(1 <= size <= MOST_REPLICATES for size in sizes):
+    if len(sizes) not in (1, 2) or not all(1 <= size <= MAX_REPLICATES for size in sizes):
         raise InputError(
-            f"--replicates takes numbers from 1 to {MOST_REPLICATES}, or CONTROLS:TREATED, not {replicates}"
+            f"--replicates takes numbers from 1 to {MAX_REPLICATES}, or CONTROLS:TREATED, not {replicates}"
         )
     return sizes[0], sizes[-1]
 
@@ -61,8 +61,8 @@ def make_proposals(
 ) -> list[Proposal]:
     """Every combination. With no `replicates`, each is of one sample."""
     require_choice("layout", layout, LAYOUTS)
-    if not all(1 <= value <= MOST_FRAGMENTS for value in fragments):
-        raise InputError(f"--fragments must be from 1 to {MOST_FRAGMENTS:g}")
+    if not all(1 <= value <= MAX_FRAGMENTS for value in fragments):
+        raise InputError(f"--fragments must be from 1 to {MAX_FRAGMENTS:g}")
     if min(read_lengths) < 20 or not all(40 <= value <= 900 for value in fragment_lengths):
         raise InputError("--read-length must be 20 or more, and --fragment-length from 40 to 900")
     if layout != "long" and max(read_lengths) > min(fragment_lengths):
@@ -73,8 +73,8 @@ def make_proposals(
     choices = list(
         dict.fromkeys(product(list(map(_groups, replicates)) or [(1, 0)], fragments, read_lengths, fragment_lengths))
     )
-    if len(choices) > MOST_DESIGNS:
-        raise InputError(f"these are {len(choices)} designs, over the limit of {MOST_DESIGNS}")
+    if len(choices) > MAX_DESIGNS:
+        raise InputError(f"these are {len(choices)} designs, over the limit of {MAX_DESIGNS}")
     return [
         Proposal(*groups, float(depth), int(read), float(length), layout, sequenced)
         for groups, depth, read, length in choices

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from data.annotation.loci import Loci
 from data.errors import InputError
-from data.loci import Loci
 from data.ragged import offsets, spans
 from design.proposals import Proposal
-from models.bias import Bias
-from models.exposure import LEAST_EXPOSURE
-from models.long_reads import EXPOSURE
-from models.paths import Fragmentation
+from models.geometry.bias import Bias
+from models.geometry.exposure import MIN_EXPOSURE
+from models.geometry.long_reads import EXPOSURE
+from models.geometry.paths import Fragmentation
 
 LENGTHS, ROUGH_LENGTHS = 200, 7  # quantiles that stand for the fragment lengths: of reads, and of rates
 
@@ -39,7 +39,7 @@ def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = ROUGH
         chance = EXPOSURE / (starts[first + places] - starts[first] + 1e-9)[:, None]
     else:
         chance = (lengths <= size[:, None]) / len(lengths)
-        chance[~chance.any(axis=1), 0] = LEAST_EXPOSURE * lengths.mean()  # the whole of a molecule that is too short
+        chance[~chance.any(axis=1), 0] = MIN_EXPOSURE * lengths.mean()  # the whole of a molecule that is too short
     return Fragmentation(lengths, chance, first, starts)
 
 

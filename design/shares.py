@@ -3,25 +3,25 @@
 import numpy as np
 import pandas as pd
 
+from data.annotation.loci import Loci, cells, make_loci
 from data.groups import shares, totals
-from data.loci import Loci, cells, make_loci
 from data.ragged import offsets, owners
 from design.isoforms import Isoforms
 from design.proposals import Proposal
 from design.reads import fragmentation
-from inference.abundance.counts import Counts
 from inference.abundance.padding import make_chunks
 from inference.abundance.posteriors import FIXED_BIAS, findings_of, fit_apart, fit_pooled
+from inference.abundance.studies.counts import Counts
 from inference.learning.priors import default_priors, learn_priors
-from models.bias import Bias
-from models.paths import path_classes, path_rates
-from models.weights import Classes
+from models.geometry.bias import Bias
+from models.geometry.paths import path_classes, path_rates
+from models.geometry.weights import Classes
 
-MOST_LIBRARIES = 12  # that are simulated; more would pool a little better
+MAX_LIBRARIES = 12  # that are simulated; more would pool a little better
 MEASURABLE = 30  # fragments of a gene in a library, for it to count towards `share_error`
-LEAST_LENGTH = 300  # bases, likewise of an isoform: a shorter one gives too few fragments to be measured
-MOST_ISOFORMS = 60  # a gene with more is not simulated
-CELLS_PER_DRAW, LEAST_GENES_PER_DRAW = 48, 10  # a cell is a gene in a library
+MIN_LENGTH = 300  # bases, likewise of an isoform: a shorter one gives too few fragments to be measured
+MAX_ISOFORMS = 60  # a gene with more is not simulated
+CELLS_PER_DRAW, MIN_GENES_PER_DRAW = 48, 10  # a cell is a gene in a library
 SURVEYED_CHUNKS = 12  # that the priors are learned from
 
 
@@ -96,13 +96,13 @@ def _score(
 def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal) -> pd.DataFrame:
     """The scores of a sample of the expressed genes that have several isoforms, each with a truth of its own."""
     rng = np.random.default_rng([seed, 1])
-    libraries = min(proposal.controls + proposal.treated, MOST_LIBRARIES)
+    libraries = min(proposal.controls + proposal.treated, MAX_LIBRARIES)
     gene_of, ids = pd.factorize(isoforms.annotation.transcripts.gene_id)
     mean = isoforms.molecules[0].mean(axis=0)
     size = np.bincount(gene_of)
-    if not len(eligible := np.flatnonzero((size > 1) & (size <= MOST_ISOFORMS) & (totals(gene_of, mean) > 0))):
+    if not len(eligible := np.flatnonzero((size > 1) & (size <= MAX_ISOFORMS) & (totals(gene_of, mean) > 0))):
         return pd.DataFrame()
-    wanted = max(CELLS_PER_DRAW * draws // libraries, LEAST_GENES_PER_DRAW * draws)
+    wanted = max(CELLS_PER_DRAW * draws // libraries, MIN_GENES_PER_DRAW * draws)
     sampled = np.flatnonzero(np.isin(gene_of, rng.permutation(eligible)[:wanted]))
     loci = _one_window(make_loci(isoforms.annotation, sampled, stranded=True))
     spliced = loci.transcript >= 0
@@ -123,6 +123,6 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         true = np.zeros((libraries, len(spliced)))
         true[:, spliced] = molecules * proposal.depths(libraries, rng)[:, None] / whole_yield + 1e-30
         found = _estimate(loci, [_simulate(loci, *classes, abundance, rng) for abundance in true]) + 1e-30
-        long = loci.length[spliced] >= LEAST_LENGTH
+        long = loci.length[spliced] >= MIN_LENGTH
         scores.append(_score(true[:, spliced], found[:, spliced], gene, lengths, long).assign(gene_id=ids[genes]))
     return pd.concat(scores)

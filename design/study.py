@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from data.annotation import read_annotation
+from data.annotation.transcripts import read_annotation
 from data.errors import InputError
 from design.beliefs import Effects
 from design.options import DEFAULT_CHANGED, DEFAULT_FOLD
 from design.pilot import Pilot, real_pilot, typical_pilot
 from design.proposals import Proposal, make_proposals
-from inference.changes.inputs import read_inputs
+from inference.changes.preparation.inputs import read_inputs
 from inference.running.command import as_list
 
 

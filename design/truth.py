@@ -9,13 +9,13 @@ from data.groups import shares, totals
 from design.beliefs import TYPICAL_DEGREES, Belief, Beliefs
 from design.pilot import Pilot
 from inference.changes.hierarchy import draw_rows, learn_shares, weigh_evidence
-from inference.changes.measurements import Measured
+from inference.changes.preparation.measurements import Measured
 from inference.engines.batching import seeds, take
 from models.changes import ANY_EFFECT, KINDS, NO_EFFECT
 
 SAMPLED_ROWS = 2048  # from which each draw learns how many rows change, and by how much
 USAGE_NOISE = 0.7  # of the variance of an isoform's log odds, the part that is its own
-MOST_VARIANCE = 4.0
+MAX_VARIANCE = 4.0
 
 
 class Truth(NamedTuple):
@@ -64,7 +64,7 @@ def _draw_table(
     if belief.verdict:
         verdict = take(belief.verdict, at)
         effect[tested] = (rng.random(len(at)) < verdict.chance) * rng.normal(verdict.mean, np.sqrt(verdict.variance))
-    return effect * has_effects, np.minimum(variance * luck.variances, MOST_VARIANCE)
+    return effect * has_effects, np.minimum(variance * luck.variances, MAX_VARIANCE)
 
 
 def _draw_level(measured: Measured, shift: np.ndarray, variance: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -69,9 +69,9 @@ def compare(
         raise InputError("--method nuts needs --genes")
     censoring = _censoring(as_list(percentiles), as_list(bounds), bounds_by_group)
 
-    from inference.changes.formula import make_design
-    from inference.changes.inputs import read_inputs
+    from inference.changes.formulas.design import make_design
     from inference.changes.pipeline import Choices, run_comparison
+    from inference.changes.preparation.inputs import read_inputs
     from inference.report.contents import of_comparison
     from inference.running.output import deliver, staged
     from inference.running.workers import open_workers

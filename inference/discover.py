@@ -71,10 +71,10 @@ def discover(
     import numpy as np
 
     from data.alignments.evidence import discard_others
-    from data.annotation import read_annotation
-    from data.gtf_writing import write_gtf
+    from data.annotation.transcripts import read_annotation
+    from data.annotation.writing import write_gtf
     from data.naming import gene_rows
-    from data.sheet import read_sheet
+    from data.tables.sheet import read_sheet
     from inference.report.contents import of_discovery
     from inference.running.evidence import choose_store, start_reading
     from inference.running.output import EVIDENCE, deliver, staged

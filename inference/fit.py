@@ -60,14 +60,15 @@ def fit(
     lengths = _fragment_length(as_list(fragment_length))
 
     from data.alignments.evidence import discard_others
-    from data.annotation import read_annotation
-    from data.exon_counts import read_exon_counts
-    from data.genome import read_exon_bases
+    from data.annotation.genome import read_exon_bases
+    from data.annotation.transcripts import read_annotation
     from data.naming import gene_rows
-    from data.sheet import covariates, read_sheet
     from data.store import FILE, open_fit
-    from inference.abundance import settings, tables
-    from inference.abundance.quality import review
+    from data.tables.exon_counts import read_exon_counts
+    from data.tables.sheet import covariates, read_sheet
+    from inference.abundance import settings
+    from inference.abundance.output import tables
+    from inference.abundance.output.quality import review
     from inference.report.contents import of_fit
     from inference.report.multiqc import write_multiqc
     from inference.running.evidence import choose_store, start_reading
@@ -92,10 +93,10 @@ def fit(
         bases = read_exon_bases(genome, transcripts) if genome else None
 
         # JAX loads while the workers read.
-        from inference.abundance.alignments import learn_study
-        from inference.abundance.counts import Study
-        from inference.abundance.exon_tables import learn_tables
         from inference.abundance.pipeline import fit_study
+        from inference.abundance.studies.alignments import learn_study
+        from inference.abundance.studies.counts import Study
+        from inference.abundance.studies.exon_tables import learn_tables
 
         libraries = dict(reading or {})
         study: Study = (

@@ -2,7 +2,7 @@
 
     log L = sum y log(W alpha) + sum_w [lgamma(a + Y) - lgamma(a) + a log a - (a + Y) log(a + sum_l E alpha)]
 
-with alpha = exp(log_abundance) in fragments per base, under the prior of `models.shares`.
+with alpha = exp(log_abundance) in fragments per base, under the prior of `models.distributions.shares`.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpyro
 
 from models.arrays import Array
-from models.fragments import TINY, ClassCounts, WindowCounts
-from models.shares import IsoformPrior
+from models.distributions.fragments import TINY, ClassCounts, WindowCounts
+from models.distributions.shares import IsoformPrior
 
 SITE = "log_abundance"
 

@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from models.arrays import Array
-from models.tails import log_constant, log_kernel, log_tail
+from models.distributions.tails import log_constant, log_kernel, log_tail
 
 # Wide enough to change no estimate that the counts determine. Offsets are set so that log abundances are near 0.
 PRIOR_SDS = {"log_abundance": 5.0, "effect": 3.0, "coefficients": 10.0}

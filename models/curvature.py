@@ -4,8 +4,8 @@ import jax.numpy as jnp
 
 from models.abundance import SITE, Locus, allocate, by_bias_group, prior
 from models.arrays import Array
-from models.fragments import TINY
-from models.shares import TOTAL_SHAPE, pooling_weights
+from models.distributions.fragments import TINY
+from models.distributions.shares import TOTAL_SHAPE, pooling_weights
 
 RIDGE = 0.02  # fragments' worth of curvature in every direction
 TIED = 10.0  # the precision of pooling at which a library moves half by itself and half with the others

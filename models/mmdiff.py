@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
 from models.arrays import Array
-from models.regression import regress
+from models.distributions.regression import regress
 
 CHANCE_OF_CHANGE = 0.1
 INTERCEPT_VARIANCE, COVARIATE_VARIANCE = 25.0, 4.0

@@ -8,7 +8,7 @@ from jax.scipy.linalg import solve_triangular
 from models.abundance import SITE, Allocation, Locus, allocate
 from models.arrays import Array
 from models.curvature import curvature, gene_shares, gram, window_response
-from models.fragments import TINY
+from models.distributions.fragments import TINY
 
 EQUAL_SAY = 100  # fragments of a gene beyond which libraries count about alike towards its average shares
 

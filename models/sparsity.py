@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from models.arrays import Array
-from models.fragments import ClassCounts, WindowCounts
+from models.distributions.fragments import ClassCounts, WindowCounts
 
 SITE = "fragments"
 LOOSE = 1e-4  # the penalty on an isoform that is not in question

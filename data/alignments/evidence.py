@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from data import ragged
-from data.agreement import Reference
-from data.alignments.chains import ACCEPTOR, DONOR
 from data.alignments.gathering import CHAINS, COPIES, FRAGMENTS, FROM_START, RUN_ROWS, SCHEMA, write_fragments
+from data.alignments.intron_chains import ACCEPTOR, DONOR
 from data.alignments.source import read_header
+from data.annotation.agreement import Reference
 from data.cache import digest
 from data.errors import InputError, first_few
 
@@ -63,7 +63,7 @@ class Fragments(NamedTuple):
     row: np.ndarray  # within the library
     share: np.ndarray  # of the fragment: its alignments' shares sum to 1
     unique: np.ndarray  # the aligner found no other place for it
-    links: np.ndarray  # (chain, 3) of `data.alignments.chains`
+    links: np.ndarray  # (chain, 3) of `data.alignments.intron_chains`
 
 
 def gather_evidence(paths: Sequence[Path], store: Path, threads: int = 1) -> Evidence:

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data.alignments import bgzf, pairing
-from data.alignments.chains import Chains, no_chains
+from data.alignments.intron_chains import Chains, no_chains
 from data.alignments.records import LAST, READ, SECONDARY, parse_reads
 from data.alignments.source import Header, bam_bytes
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
 from data.errors import InputError
 
 FRAGMENTS, CHAINS, COPIES = "fragments.parquet", "chains.npy", "copies.npy"

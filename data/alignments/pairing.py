@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.alignments.chains import mix
+from data.alignments.intron_chains import mix
 from data.alignments.records import LAST, MATE_UNMAPPED, PAIRED, READ, REVERSE, SECONDARY
 from data.kernels import kernel
 

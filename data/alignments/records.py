@@ -11,8 +11,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from data.alignments.chains import Chains, enlarged, extend, mix
-from data.contigs import MAX_COORDINATE
+from data.alignments.intron_chains import Chains, enlarged, extend, mix
+from data.annotation.contigs import MAX_COORDINATE
 from data.errors import InputError
 from data.kernels import kernel
 

@@ -8,14 +8,14 @@ import numpy as np
 import pysam
 
 from data.alignments.records import FIRST, LAST, PAIRED, REVERSE, SKIP
-from data.annotation import Annotation
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
+from data.annotation.transcripts import Annotation
 from data.kernels import kernel
 from data.ragged import offsets
 
 PROPER, MATE_REVERSE = 0x2, 0x20
 BLOCK = 1 << 16  # reads
-MOST_FOR_BAI = 1 << 29  # bases in a chromosome
+MAX_FOR_BAI = 1 << 29  # bases in a chromosome
 _NIBBLES = np.array([1, 2, 4, 8, 15], np.uint8)
 
 
@@ -141,4 +141,4 @@ def write_bam(path: Path, annotation: Annotation, lengths: Iterable[int], reads:
             exons = last - first + 1
             out = np.zeros((64 + 8 * exons + 2 * block.length).sum(), np.uint8)
             file.write(out[: _encode(block, annotation.exon_start, passed, bases, out)].tobytes())
-    pysam.index("--csi" if max(contigs.values()) >= MOST_FOR_BAI else "--bai", str(path.absolute()))
+    pysam.index("--csi" if max(contigs.values()) >= MAX_FOR_BAI else "--bai", str(path.absolute()))

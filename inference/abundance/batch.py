@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from inference.abundance.chains import Chains
-from inference.abundance.counts import Study
 from inference.abundance.estimates import Estimates, estimate_chunk
 from inference.abundance.padding import make_chunks
 from inference.abundance.posteriors import findings_of, fit_apart
 from inference.abundance.settings import Settings
+from inference.abundance.studies.counts import Study
 from inference.learning.priors import Findings, Priors, default_priors
 
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")

@@ -11,7 +11,7 @@ from inference.abundance.settings import CHAIN_DRAWS, CHAINS
 from inference.engines.batching import chunk_size, map_chunks, take
 from inference.engines.diagnostics import mixing
 
-MOST_LOCI = 4  # at once, since each step takes as long as the longest path of any of them
+MAX_LOCI = 4  # at once, since each step takes as long as the longest path of any of them
 SLOW_R_HAT, THINNING = 1.05, 3  # a locus that mixes worse is sampled again, with chains this many times as long
 
 
@@ -27,7 +27,7 @@ class Chains(NamedTuple):
 
 
 def _size(posterior: Posterior) -> int:
-    return chunk_size(4 * posterior.locus.weights[0].size, MOST_LOCI)
+    return chunk_size(4 * posterior.locus.weights[0].size, MAX_LOCI)
 
 
 def sample_chunk(chunk: Chunk, pooled: Posterior, seeds: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:

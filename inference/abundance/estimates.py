@@ -16,7 +16,7 @@ from inference.learning.priors import Priors
 from models.isoform_bias import draw_isoform_bias
 
 SEPARATED = 4.0  # two isoforms are told apart if the sd of one's part in their fragments is under 1 / sqrt(this)
-LEAST_GROUP_FRAGMENTS, LEAST_GROUP_SHARE = 10, 0.05  # of their gene; any two isoforms with no reads look alike
+MIN_GROUP_FRAGMENTS, MIN_GROUP_SHARE = 10, 0.05  # of their gene; any two isoforms with no reads look alike
 UNPOOLED, POOLED, CHECKS, ISOFORM_BIAS = range(4)  # streams of random numbers
 
 
@@ -30,7 +30,7 @@ def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
     """For each isoform (locus, isoform), the least row among those that the reads cannot tell it from."""
     assigned = apart.residuals.assigned.sum(axis=1)
     of_gene = (apart.locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ apart.locus.spliced
-    needed = np.maximum(LEAST_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), LEAST_GROUP_FRAGMENTS)
+    needed = np.maximum(MIN_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), MIN_GROUP_FRAGMENTS)
     deep = assigned[:, :, None] + assigned[:, None] >= needed
     spliced = (rows[:, :, None] >= 0) & (rows[:, None] >= 0)
     locus, one, other = np.nonzero((apart.residuals.separation < SEPARATED) & deep & spliced)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data.annotation.loci import Loci
 from data.kernels import kernel
-from data.loci import Loci
 from data.ragged import offsets, owners
-from inference.abundance.counts import Counts
+from inference.abundance.studies.counts import Counts
 from inference.engines.batching import chunk_size, chunks, smallest_shape
 from models.abundance import Locus
 
@@ -18,7 +18,7 @@ SHAPES = np.vstack([SHAPES, (128, 96, 512, 256), np.array([256, 128, 1024, 512])
 FEW_CELLS = (
     600  # loci times libraries. A batch with fewer does without the smallest shapes: compiling them would not pay
 )
-MOST_LOCI = 128  # in a chunk
+MAX_LOCI = 128  # in a chunk
 TOTAL_RATE = 1e-3  # bases; it bounds the abundance of a gene that no window sees
 
 
@@ -116,9 +116,9 @@ def make_chunks(
     isoforms = np.diff(loci.first_isoform)
     classes = np.array([np.diff(own.classes.first_class) for own in counts])
     shape_of = smallest_shape(np.c_[isoforms, _genes(loci)[1], classes.max(axis=0), np.diff(loci.first_window)], SHAPES)
-    most = MOST_LOCI
+    most = MAX_LOCI
     if classes.size < FEW_CELLS:
-        shape_of, most = np.maximum(shape_of, 3), MOST_LOCI // 8
+        shape_of, most = np.maximum(shape_of, 3), MAX_LOCI // 8
     # Loci of like size and depth need about as many steps, and a chunk takes as many as its slowest.
     depth = np.add.reduceat(np.sum([own.window_counts for own in counts], axis=0), loci.first_window[:-1])
     order = np.argsort(depth * (isoforms - 1.9), kind="stable")

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from inference.abundance.batch import fit_batch, survey_batch
-from inference.abundance.counts import Study
-from inference.abundance.regions import batch_rows, pilot_rows
-from inference.abundance.results import write_results
+from inference.abundance.output.results import write_results
 from inference.abundance.settings import Settings
+from inference.abundance.studies.counts import Study
+from inference.abundance.studies.regions import batch_rows, pilot_rows
 from inference.learning.priors import Priors, default_priors, learn_priors
 from inference.running.workers import Shared, Workers
 

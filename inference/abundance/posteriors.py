@@ -8,10 +8,10 @@ import numpy as np
 from inference.abundance import programs
 from inference.abundance.padding import Chunk
 from inference.engines.mode import Mode
+from inference.learning.bias_dispersion import FREEST, VARIANCES, bias_shape, variance_evidence
 from inference.learning.mixture import posterior_mean
 from inference.learning.priors import Findings, Priors, findings
 from inference.learning.spread import precisions
-from inference.learning.unevenness import FREEST, VARIANCES, bias_shape, variance_evidence
 from models.abundance import SITE, Locus
 from models.residuals import Residuals
 

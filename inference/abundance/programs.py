@@ -13,7 +13,7 @@ from inference.engines.mode import Mode, find_mode, newton
 from models.abundance import SITE, Locus, model, rates
 from models.arrays import Array
 from models.curvature import curvature, in_rates
-from models.fragments import TINY, WindowCounts
+from models.distributions.fragments import TINY, WindowCounts
 from models.residuals import Residuals, residuals
 
 TOLERANCE = 0.05  # fragments: how far an isoform's expected count may be from what the mode requires

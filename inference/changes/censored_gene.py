@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from inference.changes.censored_fit import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
-from inference.changes.permutations import p_value, screen
+from inference.changes.censored.fitting import ORDER, SHAPES, Climbed, Errors, find_errors, fit_relabelled
+from inference.changes.censored.permutations import p_value, screen
 from inference.engines.batching import chunk_size, map_chunks, stack, take
 from inference.engines.traces import traced_afresh
 from models.censored import Gene, sizes

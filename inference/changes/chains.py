@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from inference.changes.censored import Study, make_gene
-from inference.changes.censored_exons import Exons
+from inference.changes.censored.exons import Exons
+from inference.changes.censored.pipeline import Study, make_gene
 from inference.changes.censored_gene import estimate
-from inference.changes.contrasts import Rows
 from inference.changes.hierarchy import Learned
 from inference.changes.patterns import positive
+from inference.changes.preparation.rows import Rows
 from inference.engines.batching import stack
 from inference.engines.inference_data import sample_rows
 from models import censored, changes, gaga, lnnmv, mmdiff

@@ -7,16 +7,16 @@ import pandas as pd
 from scipy.special import stdtr
 
 from data.groups import shares
-from inference.changes.contrasts import contrast
 from inference.changes.hierarchy import Learned, judge, learn_shares, learn_variance_prior, weigh_evidence
-from inference.changes.measurements import Measured
+from inference.changes.preparation.measurements import Measured
+from inference.changes.preparation.rows import contrast
+from inference.changes.preparation.tables import Table, Tables
 from inference.changes.sharing import Judged, presence, share_evidence
-from inference.changes.tables import Table, Tables
 from inference.changes.verdicts import Verdict, benjamini_hochberg, calls, false_shares
 from inference.engines.batching import take
 from models.changes import KINDS, KNOTS, Contrast
 
-LEAST_SIZE = 1.5  # of effects, in standard errors of the better measured rows
+MIN_SIZE = 1.5  # of effects, in standard errors of the better measured rows
 
 
 class Analysis(NamedTuple):
@@ -47,7 +47,7 @@ def _judge(
     prior = learn_variance_prior(rows) if prior is None else prior
     evidence = weigh_evidence(rows, prior)
     # Effects no larger than the noise cannot be told from a slight misfit of the noise, so none is believed in.
-    visible = np.abs(KINDS[:, 0]) >= min(LEAST_SIZE * np.sqrt(np.quantile(rows.uncertainty, 0.25)), 1)
+    visible = np.abs(KINDS[:, 0]) >= min(MIN_SIZE * np.sqrt(np.quantile(rows.uncertainty, 0.25)), 1)
     evidence = evidence._replace(log_factor=np.where(visible, evidence.log_factor, np.float32(-1e4)))
     learned = Learned(prior, learn_shares(evidence.log_factor))
     log_factor, verdict = judge(evidence, learned.weights, threshold)

@@ -8,7 +8,7 @@ import numpy as np
 from numpyro.infer.util import log_density
 from scipy.special import logsumexp
 
-from inference.changes.contrasts import LEAST_VARIANCE
+from inference.changes.preparation.rows import MIN_VARIANCE
 from inference.changes.verdicts import Verdict, beyond, mix
 from inference.engines.batching import as_key, batched, map_chunks, take
 from inference.engines.quadrature import evenly, log_spaced, maximise
@@ -19,12 +19,12 @@ from models.changes import ANY_EFFECT, KINDS, KNOTS, NO_EFFECT, Contrast, effect
 NODES = 32
 CHUNK = 1024
 PRIOR_ROWS = 4096
-MOST_VARIANCE = 30.0
+MAX_VARIANCE = 30.0
 DEGREES = (2.0, 20.0)  # the bounds on the variance prior's
 # Calls take the learned odds against change times this, since real noise has heavier tails than the model's; and at
 # least evens, since noise that all rows share looks like many small changes.
 CAUTION = 2.0
-IMAGINED_UNCHANGED = 10.0  # rows, that weigh against any change at all
+NULL_PSEUDOCOUNT = 10.0  # rows, that weigh against any change at all
 
 
 class Evidence(NamedTuple):
@@ -46,8 +46,8 @@ def _joint(row: Contrast, prior: Array, kinds: Array) -> tuple[Array, Array]:
     least, most = (
         row.assumed * (row.squares + extra) / row.degrees for extra in (0, row.estimate**2 / row.uncertainty)
     )
-    low = jnp.clip(least / width - row.error, jnp.maximum(LEAST_VARIANCE, jnp.exp(prior[1:].min() - 3)), MOST_VARIANCE)
-    high = jnp.clip(jnp.minimum(most, 2 * least) * width - row.error / width, 4 * low, 4 * MOST_VARIANCE)
+    low = jnp.clip(least / width - row.error, jnp.maximum(MIN_VARIANCE, jnp.exp(prior[1:].min() - 3)), MAX_VARIANCE)
+    high = jnp.clip(jnp.minimum(most, 2 * least) * width - row.error / width, 4 * low, 4 * MAX_VARIANCE)
     nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
 
     def density(kind: Array, variance: Array) -> Array:
@@ -86,7 +86,7 @@ def learn_variance_prior(rows: Contrast) -> np.ndarray:
     sample = take(rows, evenly(len(rows.level), PRIOR_ROWS))
     start = np.r_[np.log(5), np.full(len(KNOTS), np.log(np.median(sample.assumed - sample.error) + 1e-3))]
     steps = np.diff(np.eye(len(start)), axis=0)[1:]
-    bounds = [np.log(DEGREES), *[np.log([20 * LEAST_VARIANCE, MOST_VARIANCE / 4])] * len(KNOTS)]
+    bounds = [np.log(DEGREES), *[np.log([20 * MIN_VARIANCE, MAX_VARIANCE / 4])] * len(KNOTS)]
 
     def by_row(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return map_chunks(_marginals, CHUNK, sample, prior=prior.astype(np.float32))
@@ -115,7 +115,7 @@ def learn_shares(log_factors: np.ndarray, cautious: bool = True) -> np.ndarray:
     """
     ways = log_factors.shape[1]
     log_evidence = np.pad(log_factors[evenly(len(log_factors), 4 * PRIOR_ROWS)], [(0, 0), (1, 0)])
-    weights = learn_weights(log_evidence, np.r_[IMAGINED_UNCHANGED, np.full(ways, 0.5 / ways)], rounds=60)
+    weights = learn_weights(log_evidence, np.r_[NULL_PSEUDOCOUNT, np.full(ways, 0.5 / ways)], rounds=60)
     if cautious:
         weights[0] = max(CAUTION * weights[0], weights[1:].sum())
     return weights / weights.sum()

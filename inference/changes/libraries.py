@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data.count_tables import CountTable
-from inference.changes.components import principal_components
-from inference.changes.contrasts import CELLS, IMAGINED_DEGREES, Rows
-from inference.changes.formula import Design
-from inference.changes.tables import Tables
+from data.tables.count_tables import CountTable
+from inference.changes.formulas.design import Design
+from inference.changes.preparation.rows import CELLS, PRIOR_DEGREES, Rows
+from inference.changes.preparation.tables import Tables
 from inference.engines.quadrature import evenly
 from inference.sample_checks import (
     MIN_GENES,
@@ -22,9 +21,10 @@ from inference.sample_checks import (
     resemblance_warnings,
     resembled_labels,
 )
-from models.regression import regress
+from models.distributions.regression import regress
 
-NOISINESS_ROWS, IMAGINED_ROWS = 3000, 20
+NOISINESS_ROWS, PSEUDOCOUNT = 3000, 20
+COMPONENT_ROWS = 500
 SHALLOW = 0.3  # the share of rows that are left out for having the fewest fragments
 OUTLIER = 3.0  # times the usual library's variance
 STRAY = 16.0  # times the usual squared residual, beyond which a row says no more of its library
@@ -46,15 +46,22 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
         weights = 1 / (total * factor)
         fitted = regress(values, weights, design)
         free = 1 - weights * ((design @ fitted.covariance) * design).sum(axis=2)
-        scale = (fitted.squares + IMAGINED_DEGREES * np.median(fitted.squares) / degrees + 1e-9) / (
-            degrees + IMAGINED_DEGREES
+        scale = (fitted.squares + PRIOR_DEGREES * np.median(fitted.squares) / degrees + 1e-9) / (
+            degrees + PRIOR_DEGREES
         )
         squares = weights * (values - fitted.coefficients @ design.T) ** 2 / scale[:, None]
         squares = squares.clip(max=STRAY * squares.sum() / free.sum())
         usual = squares.sum() / free.sum() + 1e-9
-        factor *= ((squares.sum(axis=0) / usual + IMAGINED_ROWS / factor) / (free.sum(axis=0) + IMAGINED_ROWS)) ** 1.3
+        factor *= ((squares.sum(axis=0) / usual + PSEUDOCOUNT / factor) / (free.sum(axis=0) + PSEUDOCOUNT)) ** 1.3
         factor /= np.median(factor)
     return factor
+
+
+def principal_components(values: np.ndarray) -> np.ndarray:
+    """The first two coordinates (library, 2), over the rows of `values` (row, library) that vary most."""
+    values = values[np.argsort(-values.var(axis=1))[:COMPONENT_ROWS]]
+    _, strengths, axes = np.linalg.svd(values - values.mean(axis=1, keepdims=True), full_matrices=False)
+    return np.pad(axes.T * strengths, [(0, 0), (0, 2)])[:, :2]
 
 
 def _well_measured(rows: Rows) -> np.ndarray:

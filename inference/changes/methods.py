@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from data.errors import InputError
-from inference.changes.contrasts import Rows
 from inference.changes.default import analyse
-from inference.changes.formula import Design
-from inference.changes.tables import Tables
+from inference.changes.formulas.design import Design
+from inference.changes.preparation.rows import Rows
+from inference.changes.preparation.tables import Tables
 from inference.changes.verdicts import calls
 from inference.engines.batching import take
 

@@ -16,7 +16,7 @@ from models import gaga, lnnmv
 from models.arrays import Array
 from models.patterns import membership, patterns
 
-MOST_GROUPS = 5  # which have 52 patterns
+MAX_GROUPS = 5  # which have 52 patterns
 CHUNK, PRIOR_ROWS, NODES = 512, 10_000, 40
 
 
@@ -116,8 +116,8 @@ _marginals, _fits = (batched(function, double=True, static=("name",)) for functi
 
 
 def _fit(name: str, rows: Any, start: np.ndarray, fixed: np.ndarray, all_differ: bool) -> Patterned:
-    if rows.size.shape[1] > MOST_GROUPS:
-        raise InputError(f"--model {name} takes up to {MOST_GROUPS} groups: use the default model")
+    if rows.size.shape[1] > MAX_GROUPS:
+        raise InputError(f"--model {name} takes up to {MAX_GROUPS} groups: use the default model")
     blocks = patterns(rows.size.shape[1])[-1 if all_differ else 0 :]
     sample = take(rows, evenly(len(rows.size), PRIOR_ROWS))
     options = {"fixed": fixed, "members": membership(blocks), "name": name}

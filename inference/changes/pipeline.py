@@ -8,10 +8,10 @@ import pandas as pd
 from data.errors import InputError, first_few
 from data.groups import shares
 from data.naming import named_rows
-from inference.changes.formula import Design
-from inference.changes.inputs import Inputs
+from inference.changes.formulas.design import Design
 from inference.changes.libraries import library_table, library_warnings
-from inference.changes.tables import Table, Tables, make_tables
+from inference.changes.preparation.inputs import Inputs
+from inference.changes.preparation.tables import Table, Tables, make_tables
 from inference.changes.verdicts import LEVEL
 from inference.running.results import Result
 from inference.running.workers import Workers
@@ -50,8 +50,8 @@ def _chosen(tables: Tables, choices: Choices) -> "Chosen | None":
 def _censored(
     inputs: Inputs, tables: Tables, design: Design, choices: Choices, workers: Workers
 ) -> tuple[dict[str, pd.DataFrame], "xr.DataTree | None"]:
-    from inference.changes import censored
-    from inference.changes.censored_exons import read_genes
+    from inference.changes.censored import pipeline as censored
+    from inference.changes.censored.exons import read_genes
     from inference.changes.censored_gene import Bounds
 
     if inputs.fit is None:

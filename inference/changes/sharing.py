@@ -14,7 +14,7 @@ from inference.changes.verdicts import Verdict, mix
 
 SHARE_CLASSES = np.array([0.03, 0.1, 0.25])  # an isoform's part in a change of usage depends on its usual share
 ABSENT_ODDS = 2.0  # of an isoform with no support at all
-IMAGINED_ISOFORMS = 5.0
+PSEUDOCOUNT = 5.0
 
 
 class Judged(NamedTuple):
@@ -45,8 +45,8 @@ def _taking_part(log_factor: np.ndarray, state: np.ndarray, kind: np.ndarray) ->
     prior = np.full(len(SHARE_CLASSES) + 1, 0.3)
     for _ in range(20):
         chance = expit(log_factor + logit(prior)[kind])
-        prior = (np.bincount(kind, state * chance, len(prior)) + 0.3 * IMAGINED_ISOFORMS) / (
-            np.bincount(kind, state, len(prior)) + IMAGINED_ISOFORMS
+        prior = (np.bincount(kind, state * chance, len(prior)) + 0.3 * PSEUDOCOUNT) / (
+            np.bincount(kind, state, len(prior)) + PSEUDOCOUNT
         )
     return chance
 

@@ -7,7 +7,7 @@ from scipy.special import digamma, polygamma, stdtr, stdtrit
 
 from inference.changes.verdicts import INTERVAL, benjamini_hochberg
 
-MOST_DEGREES = 1e9  # it stands for infinity
+MAX_DEGREES = 1e9  # it stands for infinity
 
 
 def variance_prior(variance: np.ndarray, degrees: int) -> tuple[float, float]:
@@ -16,7 +16,7 @@ def variance_prior(variance: np.ndarray, degrees: int) -> tuple[float, float]:
         np.log(np.maximum(variance, 1e-5 * np.median(variance) + 1e-300)) - digamma(degrees / 2) + np.log(degrees / 2)
     )
     excess = (logs.var(ddof=1) if len(logs) > 1 else 0) - polygamma(1, degrees / 2)
-    half = MOST_DEGREES / 2
+    half = MAX_DEGREES / 2
     if excess > polygamma(1, half):
         half = brentq(lambda half: polygamma(1, half) - excess, 1e-3, half, xtol=1e-13)
     return 2 * half, np.exp(logs.mean() + digamma(half) - np.log(half))

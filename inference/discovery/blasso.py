@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import chi2
 
-from inference.discovery.locus import Locus
+from inference.discovery.graphs.locus import Locus
 from inference.engines.batching import batched
 from models.arrays import Array
-from models.fragments import WindowCounts
+from models.distributions.fragments import WindowCounts
 from models.sparsity import Candidates, rates
 
-MOST_CANDIDATES = 128
+MAX_CANDIDATES = 128
 STEPS = 400  # in which the path would cover the locus's fragments, were it never to step back
-MOST_STEPS, MOST_ISOFORMS = 4 * STEPS, 24
+MAX_STEPS, MAX_ISOFORMS = 4 * STEPS, 24
 TOLERANCE, LEVEL = 1e-10, 0.01
 
 
@@ -52,8 +52,8 @@ def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | N
                 yield np.array(path)
             stack += [[*path, right] for right in onward.get(path[-1], ())]
 
-    found = list(islice(paths(), MOST_CANDIDATES + 1))
-    return found if len(found) <= MOST_CANDIDATES else None
+    found = list(islice(paths(), MAX_CANDIDATES + 1))
+    return found if len(found) <= MAX_CANDIDATES else None
 
 
 def _trace(locus: Candidates) -> Path:
@@ -79,7 +79,7 @@ def _trace(locus: Candidates) -> Path:
         chosen = jnp.where(descends, objective.argmin(), forward)
         penalty = jnp.where(descends, penalty, jnp.minimum(penalty, (loss - tried[forward]) / growth[forward]))
         units, loss = trials[chosen], tried[chosen]
-        improves = (jnp.arange(MOST_ISOFORMS + 1) == (units > 0).sum()) & (loss < best.loss)
+        improves = (jnp.arange(MAX_ISOFORMS + 1) == (units > 0).sum()) & (loss < best.loss)
         best = Path(
             jnp.where(improves, loss, best.loss),
             jnp.where(improves[:, None], step * units, best.fragments),
@@ -88,10 +88,10 @@ def _trace(locus: Candidates) -> Path:
         return units, loss, penalty, best, steps + 1
 
     empty = Path(
-        jnp.full(MOST_ISOFORMS + 1, jnp.inf), jnp.zeros((MOST_ISOFORMS + 1, isoforms)), jnp.zeros(MOST_ISOFORMS + 1)
+        jnp.full(MAX_ISOFORMS + 1, jnp.inf), jnp.zeros((MAX_ISOFORMS + 1, isoforms)), jnp.zeros(MAX_ISOFORMS + 1)
     )
     first = jnp.zeros(isoforms), losses(locus.noise[0]), jnp.inf, empty, 0
-    return jax.lax.while_loop(lambda carry: (carry[2] > 0) & (carry[4] < MOST_STEPS), advance, first)[3]
+    return jax.lax.while_loop(lambda carry: (carry[2] > 0) & (carry[4] < MAX_STEPS), advance, first)[3]
 
 
 trace_paths = batched(_trace, double=True)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from data.annotation import Annotation, with_details
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
+from data.annotation.transcripts import Annotation, with_details
 from data.ragged import offsets, overlap_groups, owners, spans
 from inference.discovery.relations import Entry, Relation
 

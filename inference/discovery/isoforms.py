@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from data.sequence import Genome
+from data.annotation.genome import Genome
 from inference.discovery import blasso
-from inference.discovery.chromosome import Reads, chromosome_loci
-from inference.discovery.layout import Known, Layout
-from inference.discovery.locus import LEAST_FRAGMENTS, Locus
+from inference.discovery.graphs.chromosome import Reads, chromosome_loci
+from inference.discovery.graphs.layout import Known, Layout
+from inference.discovery.graphs.locus import MIN_FRAGMENTS, Locus
 from inference.discovery.search import REPEATS, Fitted, Found, Problem, fit, pose, propose
 from inference.discovery.selection import candidates, find_modes, map_loci
-from models.events import Protocol
+from models.geometry.events import Protocol
 from models.sparsity import Candidates
 
 DEEP = 100.0  # fragments in an event, for its misfit to be put down to bias
-MOST_AT_ONCE = 64  # loci
+MAX_AT_ONCE = 64  # loci
 
 
 class Settings(NamedTuple):
@@ -81,7 +81,7 @@ class Kept(NamedTuple):
 
 
 def _search(layout: Layout, locus: Locus, settings: Settings) -> Searched:
-    deep = locus.counts[:, : 2 * locus.bins].sum() >= LEAST_FRAGMENTS * locus.graph.seen.sum()
+    deep = locus.counts[:, : 2 * locus.bins].sum() >= MIN_FRAGMENTS * locus.graph.seen.sum()
     if deep and (len(locus.donor) or not locus.known):
         found, problem, fitted = propose(locus, settings.protocol, settings.bias_variance)
         return Searched(layout, problem, found, fitted)
@@ -166,7 +166,7 @@ def find_isoforms(
             loci[at], traces[at] = selected
 
     posed = [_pose_last_fit(searched, settings.power) for searched in loci]
-    modes = map_loci(find_modes, [own.candidates for own in posed], MOST_AT_ONCE, [own.start for own in posed])
+    modes = map_loci(find_modes, [own.candidates for own in posed], MAX_AT_ONCE, [own.start for own in posed])
     isoforms, kept = [], []
     for at, (searched, own, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
         columns = zip(own.members, fragments.T.astype(np.float32), own.lengths, strict=False)

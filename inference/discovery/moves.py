@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.alignments.chains import mix
+from data.alignments.intron_chains import mix
 from data.kernels import kernel
-from models.bias import MAX_FRAGMENT
-from models.events import Graph, Protocol, expose_path, junction_between
+from models.geometry.bias import MAX_FRAGMENT
+from models.geometry.events import Graph, Protocol, expose_path, junction_between
 
-LEAST_FITTING = 0.5  # of fragments, that a path must be long enough for
+MIN_FITTING = 0.5  # of fragments, that a path must be long enough for
 TEMPERATURE = 1.5  # of the posterior over paths, since a path's neighbours are not all its rivals
-MOST_SWEEPS = 12
-MOST_EXTENSION = 12  # bins by which a path's end moves outwards in one step
+MAX_SWEEPS = 12
+MAX_EXTENSION = 12  # bins by which a path's end moves outwards in one step
 NEW_PAIR_COST = 1.5  # of two junctions that follow each other in no known transcript
 
 
@@ -96,7 +96,7 @@ def _neighbours(graph: Graph, guide: Guide, path: np.ndarray, templates: np.ndar
     for step in range(1, len(path)):
         found.append(path[step:])
         found.append(path[:step])
-    for reach in range(1, MOST_EXTENSION + 1):
+    for reach in range(1, MAX_EXTENSION + 1):
         if path[0] >= reach:
             found.append(np.concatenate((np.arange(path[0] - reach, path[0]), path)))
         if path[-1] + reach < bins:
@@ -155,7 +155,7 @@ def _scored(
     chains = np.zeros(len(paths), np.uint64)
     for index in range(len(paths)):
         used = expose_path(graph, protocol, paths[index], event, rate)
-        if used > 0 and protocol.shorter[min(graph.size[paths[index]].sum(), MAX_FRAGMENT)] >= LEAST_FITTING:
+        if used > 0 and protocol.shorter[min(graph.size[paths[index]].sum(), MAX_FRAGMENT)] >= MIN_FITTING:
             cost, chain = _cost_and_chain(guide, paths[index], event[:used], len(graph.size))
             scores[index] = _gain(basis, event[:used], rate[:used], along) - cost
             chains[index] = chain
@@ -171,7 +171,7 @@ def climb(
     It gives up on a path whose neighbours all score under `worth`.
     """
     paths, scores, chains = _scored(graph, protocol, guide, basis, templates, path)
-    for _ in range(MOST_SWEEPS):
+    for _ in range(MAX_SWEEPS):
         if scores.max() < max(worth, scores[0] + 1e-6):
             break
         paths, scores, chains = _scored(graph, protocol, guide, basis, templates, paths[scores.argmax()])

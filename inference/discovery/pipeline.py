@@ -8,30 +8,29 @@ import numpy as np
 import pandas as pd
 
 from data.alignments.evidence import Evidence
-from data.annotation import Annotation, with_details
-from data.contigs import CONTIG_STRIDE, match_contigs
+from data.annotation.contigs import CONTIG_STRIDE, match_contigs
+from data.annotation.genome import Genome, motif_strands, read_exon_bases, store_genome
+from data.annotation.transcripts import Annotation, with_details
+from data.assignment.junctions import count_junctions, molecule_strands
+from data.assignment.long_placement import are_long, read_lengths
+from data.assignment.placement import on_plus
 from data.errors import InputError
-from data.genome import motif_strands, read_exon_bases
-from data.junctions import count_junctions, molecule_strands
-from data.long_placement import are_long, read_lengths
-from data.placement import on_plus
-from data.sequence import Genome, store_genome
-from inference.abundance.alignments import learn_libraries
+from inference.abundance.studies.alignments import learn_libraries
 from inference.discovery.catalogue import Catalogue, Filters, assemble
-from inference.discovery.chromosome import Reads
+from inference.discovery.graphs.chromosome import Reads
+from inference.discovery.graphs.layout import Known
 from inference.discovery.isoforms import Kept, Settings, find_isoforms
-from inference.discovery.layout import Known
 from inference.discovery.relations import Entry, chromosome_entries
 from inference.learning.protocol import DEFAULT_LENGTH, library_strand
 from inference.running.workers import Shared, Workers
-from models.bias import GC_LEVELS, Bias, gamma_lengths, no_bias
-from models.events import make_protocol
+from models.geometry.bias import GC_LEVELS, Bias, gamma_lengths, no_bias
+from models.geometry.events import make_protocol
 
-FIRST_VARIANCE, LEAST_VARIANCE = 0.05, 0.002  # of the bias of a bin
+FIRST_VARIANCE, MIN_VARIANCE = 0.05, 0.002  # of the bias of a bin
 PILOT_LOCI = 200
 PILOT_FRAGMENTS = 200_000  # per library
 MANY_FRAGMENTS = 2e6  # per library, beyond those of the deepest chromosome
-LEAST_BINS = 30  # deep ones, from which their variance can be learned
+MIN_BINS = 30  # deep ones, from which their variance can be learned
 NO_FILTERS = Filters(confidence=0, abundance=0)
 SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit takes"
 
@@ -139,10 +138,10 @@ def _run(
 
 def _bias_variance(misfits: np.ndarray) -> float:
     squares, poisson = misfits.T
-    if len(squares) < LEAST_BINS:
+    if len(squares) < MIN_BINS:
         return FIRST_VARIANCE
     # The median of a squared normal is 0.455 of its variance.
-    return max(np.median(squares) / 0.455 - np.median(poisson), LEAST_VARIANCE)
+    return max(np.median(squares) / 0.455 - np.median(poisson), MIN_VARIANCE)
 
 
 def discover_isoforms(

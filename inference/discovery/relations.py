@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inference.discovery.graphs.layout import Known
 from inference.discovery.isoforms import Isoform
-from inference.discovery.layout import Known
 from inference.discovery.structure import differences, introns, likeness, shared_bases, transcript_id
 
-LEAST_FRAGMENTS = 5.0  # in some library, for it to be named as having an isoform
-LEAST_SHARE = 0.02  # of its locus's molecules in that library
+MIN_FRAGMENTS = 5.0  # in some library, for it to be named as having an isoform
+MIN_SHARE = 0.02  # of its locus's molecules in that library
 SINGLE_EXON_BASES, SINGLE_EXON_FRAGMENTS = 300, 50.0  # the least, in one library, of a new gene with no intron
 
 
@@ -60,10 +60,10 @@ def chromosome_entries(contig: int, name: str, known: Known, loci: list[list[Iso
     for isoforms in loci:
         total = sum(isoform.molecules for isoform in isoforms)
         for isoform in isoforms:
-            present = (isoform.fragments >= LEAST_FRAGMENTS) & (isoform.molecules >= LEAST_SHARE * total)
+            present = (isoform.fragments >= MIN_FRAGMENTS) & (isoform.molecules >= MIN_SHARE * total)
             if isoform.row >= 0:
                 yield Entry(contig, isoform, present)
-            elif present.any() or isoform.molecules.sum() >= LEAST_SHARE * np.sum(total) > 0:
+            elif present.any() or isoform.molecules.sum() >= MIN_SHARE * np.sum(total) > 0:
                 overlapping = np.flatnonzero((start < isoform.exons[-1, 1]) & (end > isoform.exons[0, 0]))
                 if relation := _relate(isoform, known, overlapping.tolist()):
                     yield Entry(contig, isoform, present, relation, transcript_id(name, relation.strand, isoform.exons))

@@ -11,9 +11,9 @@ from scipy.linalg.lapack import dtrtri
 from scipy.optimize import nnls
 from scipy.special import expit
 
-from inference.discovery.locus import Locus
+from inference.discovery.graphs.locus import Locus
 from inference.discovery.moves import Basis, Guide, climb, mark_follows, walk
-from models.events import Protocol, exposures
+from models.geometry.events import Protocol, exposures
 
 ISOFORM_COST = 8.0  # in log likelihood, like the others
 NEW_END_COST = 3.0  # of ending in one particular bin, where no known transcript does
@@ -22,7 +22,7 @@ STRAY = 0.001  # of the deepest bin's density: the fragments that no isoform nee
 EVEN = 0.01  # the bias variance at which a step in coverage needs twice the evidence of a junction
 STEEPNESS = 3.0  # of confidence in the log of the evidence
 PLAIN = 40.0  # a score beyond which other seeds need not be tried
-MOST_NEW, SEEDS, POLISHES = 24, 3, 2
+MAX_NEW, SEEDS, POLISHES = 24, 3, 2
 SURPRISE = 3.0  # sds by which an event must exceed its fit to seed a search
 
 
@@ -168,7 +168,7 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
     for _ in range(POLISHES):
         before = len(paths)
         while (
-            len(paths) < MOST_NEW
+            len(paths) < MAX_NEW
             and (own := best(_seeds(problem, fitted, paths), paths, fitted.basis)).score > ISOFORM_COST
         ):
             paths.append(own.path)

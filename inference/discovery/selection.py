@@ -13,7 +13,7 @@ from inference.discovery.search import Problem
 from inference.engines.batching import batched, chunk_size, chunks, stack, take
 from inference.engines.mode import find_mode
 from models.arrays import Array
-from models.events import exposures
+from models.geometry.events import exposures
 from models.sparsity import LOOSE, SITE, Candidates, model, resistance
 
 PENALTY = 0.5  # at p = 1/2; any p costs the same at `TYPICAL_FRAGMENTS`

@@ -19,7 +19,7 @@ from inference.engines.mode import find_mode
 from models.arrays import Array
 
 DRAWS = 500  # in each chain
-MOST_ROWS = 8  # at once
+MAX_ROWS = 8  # at once
 
 
 def _sampler(model: Model, draws: int) -> Callable[..., Any]:
@@ -69,7 +69,7 @@ def sample_rows(
     The group `diagnostics` has each row's worst R-hat and effective sample size, and its divergences.
     """
     own = seeds(seed, 0, np.arange(len(rows)))
-    found = map_chunks(_sampler(model, draws), min(len(rows), MOST_ROWS), start, data, own)
+    found = map_chunks(_sampler(model, draws), min(len(rows), MAX_ROWS), start, data, own)
     diverging, row = found.pop("diverging"), str(rows.dims[0])
     labels = {row: rows.values}
     sampled = labels | {"chain": np.arange(diverging.shape[1]), "draw": np.arange(draws)}

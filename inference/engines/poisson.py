@@ -8,16 +8,16 @@ TOLERANCE = 0.02  # it stops once a cycle moves no isoform by more sds of its co
 
 
 def poisson_rates(
-    weights: sparse.csr_array, counts: np.ndarray, lengths: np.ndarray, imagined: np.ndarray
+    weights: sparse.csr_array, counts: np.ndarray, lengths: np.ndarray, pseudocounts: np.ndarray
 ) -> np.ndarray:
-    """The alpha that maximises sum y log(W alpha) - lengths . alpha + imagined . log alpha.
+    """The alpha that maximises sum y log(W alpha) - lengths . alpha + pseudocounts . log alpha.
 
     It is found by EM, with Varadhan and Roland's extrapolation.
     """
     transposed = weights.T.tocsr()
 
     def step(assigned: np.ndarray) -> np.ndarray:
-        return assigned / lengths * (transposed @ (counts / (weights @ (assigned / lengths) + 1e-100))) + imagined
+        return assigned / lengths * (transposed @ (counts / (weights @ (assigned / lengths) + 1e-100))) + pseudocounts
 
     assigned = step(lengths.astype(float))
     for _ in range(MAX_CYCLES):

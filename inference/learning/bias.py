@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.loci import Loci
-from data.placement import Placements
+from data.annotation.loci import Loci
+from data.assignment.placement import Placements
 from inference.learning import protocol
-from inference.learning.origins import Origins, draw_origins, thin
+from inference.learning.assignments import Origins, draw_origins, thin
 from inference.learning.regression import ALTERNATIVES, FOLDS, Factor, multiply, refit
-from models.bias import (
+from models.geometry.bias import (
     GC_LEVELS,
     HEXAMERS,
     MAX_DISTANCE,
@@ -21,8 +21,8 @@ from models.bias import (
     gamma_lengths,
     no_bias,
 )
-from models.exposure import exposure
-from models.weights import weigh
+from models.geometry.exposure import exposure
+from models.geometry.weights import weigh
 
 FRAGMENTS = 200_000
 EM_SWEEPS = (15, 10, 10)  # before each round of regression

@@ -3,17 +3,17 @@
 import numpy as np
 from scipy.special import softmax
 
-IMAGINED_GENES = 3.0  # spread evenly over the grid, so that no value is ever ruled out
+PSEUDOCOUNT = 3.0  # spread evenly over the grid, so that no value is ever ruled out
 
 
-def learn_weights(log_evidence: np.ndarray, imagined: np.ndarray | None = None, rounds: int = 200) -> np.ndarray:
-    """The share of genes at each grid point, by EM, from `log_evidence` (gene, point) and `imagined` genes (point,)."""
+def learn_weights(log_evidence: np.ndarray, pseudocounts: np.ndarray | None = None, rounds: int = 200) -> np.ndarray:
+    """The share of genes at each grid point, by EM, from `log_evidence` (gene, point) and `pseudocounts` (point,)."""
     evidence = softmax(log_evidence, axis=1)
-    if imagined is None:
-        imagined = np.full(evidence.shape[1], IMAGINED_GENES / evidence.shape[1])
-    weights = imagined / imagined.sum()
+    if pseudocounts is None:
+        pseudocounts = np.full(evidence.shape[1], PSEUDOCOUNT / evidence.shape[1])
+    weights = pseudocounts / pseudocounts.sum()
     for _ in range(rounds):
-        counts = weights * ((1 / (evidence @ weights.astype(evidence.dtype))) @ evidence) + imagined
+        counts = weights * ((1 / (evidence @ weights.astype(evidence.dtype))) @ evidence) + pseudocounts
         weights = counts / counts.sum()
     return weights
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inference.learning.bias_dispersion import FREEST, VARIANCES, variance_evidence
 from inference.learning.mixture import learn_weights
 from inference.learning.spread import SPREADS, main_directions, spread_evidence
-from inference.learning.unevenness import FREEST, VARIANCES, variance_evidence
 from models.abundance import Locus
 from models.residuals import Residuals
 

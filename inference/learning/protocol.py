@@ -3,17 +3,17 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from data.loci import Loci
-from data.placement import Placements
+from data.annotation.loci import Loci
+from data.assignment.placement import Placements
 from data.ragged import offsets
-from inference.learning.origins import Origins, describe
-from models.bias import MAX_FRAGMENT, gamma_lengths
+from inference.learning.assignments import Origins, describe
+from models.geometry.bias import MAX_FRAGMENT, gamma_lengths
 
 STRANDED = 0.9  # a library is stranded if this share of its fragments agree
 DEFAULT_LENGTH = (200.0, 80.0)  # mean and sd, where the reads cannot tell
-LEAST_PAIRS = 50
+MIN_PAIRS = 50
 RAMP = 700  # bases from a molecule's end within which single reads thin out
-LEAST_RAMP_READS = 2000
+MIN_RAMP_READS = 2000
 
 
 def option_isoforms(loci: Loci, placed: Placements) -> np.ndarray:
@@ -47,7 +47,7 @@ def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     origins = _undisputed(loci, placed, extent - loci.length[option_isoforms(loci, placed)])
     length = (loci.length[origins.isoform] - origins.left - origins.right)[origins.left_known & origins.right_known]
     length = length[(length > 0) & (length <= MAX_FRAGMENT)]
-    if len(length) < LEAST_PAIRS:
+    if len(length) < MIN_PAIRS:
         return None
     bandwidth = max(np.subtract(*np.quantile(length, [0.75, 0.25])) * len(length) ** -0.2, 1)
     return gaussian_filter1d(np.bincount(length, minlength=MAX_FRAGMENT + 1).astype(float), bandwidth)
@@ -61,7 +61,7 @@ def single_lengths(loci: Loci, origins: Origins) -> np.ndarray | None:
     size = loci.length[origins.isoform]
     room = size - np.where(origins.left_known, origins.left, origins.right)
     seen = np.bincount(room[(size >= RAMP) & (room > 0) & (room < RAMP)], minlength=RAMP)
-    if seen.sum() < LEAST_RAMP_READS:
+    if seen.sum() < MIN_RAMP_READS:
         return None
     means = range(80, 450, 10)
     spreads = (0.1, 0.15, 0.2, 0.3, 0.4)

@@ -15,7 +15,7 @@ from models.residuals import Residuals
 SPREADS = np.geomspace(0.03, 2, 13)  # sd of a share over its mean
 DIRECTIONS = 6
 # A library may stand apart from the rest, with a spread of its own, so that a switch in one sample survives.
-APART, CHANCE_APART, LEAST_CROWD = 1.0, 0.02, 4
+APART, CHANCE_APART, MIN_CROWD = 1.0, 0.02, 4
 COMMON_PRECISION = 0.25  # of m, in case the libraries say nothing of it
 
 
@@ -64,7 +64,7 @@ def precisions(residuals: Residuals, spliced: np.ndarray, weights: np.ndarray) -
     """The precision (locus, library, gene) of log shares about their mean, under the prior `weights`."""
     scores = main_directions(residuals, spliced)
     apart = np.zeros((*scores.score.shape[:2], 1))
-    for _ in range(3 if apart.shape[1] >= LEAST_CROWD else 0):
+    for _ in range(3 if apart.shape[1] >= MIN_CROWD else 0):
         variance = posterior_mean(spread_evidence(scores, apart), weights, SPREADS**2)
         apart = _chance_apart(scores, variance[:, None, None], apart)
         apart *= apart > 0.5

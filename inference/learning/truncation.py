@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.loci import Loci
-from data.placement import Placements
+from data.annotation.loci import Loci
+from data.assignment.placement import Placements
 from data.ragged import spans
-from inference.learning.origins import draw_origins, thin
+from inference.learning.assignments import draw_origins, thin
 from inference.learning.protocol import option_isoforms
-from models.long_reads import EXPOSURE, LENGTH_CLASSES, Truncation, end_densities, even_truncation, weigh_long
+from models.geometry.long_reads import EXPOSURE, LENGTH_CLASSES, Truncation, end_densities, even_truncation, weigh_long
 
 READS = 50_000
 READS_PER_LOCUS = 300  # at most: each molecule has habits of its own, and a few deep ones must not set the rule
 ROUNDS = 6
-IMAGINED_READS = 100  # in each class of length, that behave like the reads of all classes
+PSEUDOCOUNT = 100  # in each class of length, that behave like the reads of all classes
 
 
 class Ends(NamedTuple):
@@ -56,6 +56,6 @@ def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: fl
                 counts, np.searchsorted(LENGTH_CLASSES, ends.size), densities / densities.sum(axis=2, keepdims=True)
             )
             overall = counts.sum(axis=0) + 1
-            counts += IMAGINED_READS * overall / overall.sum(axis=1, keepdims=True)
+            counts += PSEUDOCOUNT * overall / overall.sum(axis=1, keepdims=True)
             truncation = Truncation(sense, counts / counts.sum(axis=2, keepdims=True))
     return truncation

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from inference.changes.components import principal_components
+from inference.changes.libraries import principal_components
 from inference.changes.verdicts import LEVEL
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
 from inference.running.results import Result
 
-MOST_NAMED, MOST_POINTS = 16, 8000
+MAX_NAMED, MAX_POINTS = 16, 8000
 
 
 def _names(table: pd.DataFrame) -> list[str]:
@@ -24,7 +24,7 @@ def _scatter(table: pd.DataFrame, across: pd.Series, up: pd.Series, **labels: An
     page, ((panel,),) = canvas()
     called = (table.qvalue < LEVEL).to_numpy()
     for kept, shade, label in [(~called, GREY, "not called"), (called, colour(1), f"q < {LEVEL}")]:
-        step = 1 + kept.sum() // MOST_POINTS
+        step = 1 + kept.sum() // MAX_POINTS
         panel.plot(across[kept][::step], up[kept][::step], ".", color=shade, markersize=3, label=label)
     panel.set(**labels)
     page.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=8)
@@ -94,7 +94,7 @@ def pca(result: Any, by: str = "condition") -> Figure:
     page, ((panel,),) = canvas()
     for group, own in samples.groupby("group" if samples.group.nunique() <= 8 else lambda _: "all"):
         panel.plot(own.pc1, own.pc2, "o", label=plain(group))
-    named = samples if len(samples) <= MOST_NAMED else samples[samples.get("outlier", np.zeros(len(samples), bool))]
+    named = samples if len(samples) <= MAX_NAMED else samples[samples.get("outlier", np.zeros(len(samples), bool))]
     for name, row in named.iterrows():
         panel.annotate(plain(name), (row.pc1, row.pc2), (3, 3), textcoords="offset points", fontsize=7)
     panel.set(xlabel="First component", ylabel="Second component", xmargin=0.15, ymargin=0.1)

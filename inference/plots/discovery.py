@@ -6,7 +6,7 @@ from data.errors import InputError
 from inference.plots.canvas import Figure, canvas, colour, draw_isoforms, plain, squeezed_axis
 from inference.running.results import Result
 
-MOST_ISOFORMS = 10
+MAX_ISOFORMS = 10
 
 
 def new_isoforms(result: Result, gene: str) -> Figure:
@@ -14,7 +14,7 @@ def new_isoforms(result: Result, gene: str) -> Figure:
     chosen = result.select(gene)
     if chosen.exons.empty:
         raise InputError(f"{gene} has no new isoform")
-    rows = chosen.isoforms[~chosen.isoforms.index.duplicated()][:MOST_ISOFORMS]
+    rows = chosen.isoforms[~chosen.isoforms.index.duplicated()][:MAX_ISOFORMS]
     exons = chosen.exons[["start", "end"]]
     knots = squeezed_axis(*exons.to_numpy().T)
     page, ((panel,),) = canvas(size=(8, 0.7 + 0.28 * len(rows)))

@@ -7,12 +7,12 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
 from data.errors import InputError
 from data.store import find_genes, stored_samples
 from inference.plots.canvas import GREY, Figure, canvas, colour, draw_isoforms, plain, squeezed_axis
 
-MOST_ISOFORMS, MOST_GROUPS, MOST_JUNCTIONS = 8, 4, 20
+MAX_ISOFORMS, MAX_GROUPS, MAX_JUNCTIONS = 8, 4, 20
 
 
 class Gene(NamedTuple):
@@ -65,7 +65,7 @@ def _draw_coverage(panel: Axes, pieces: tuple, junctions: tuple, shade: str) -> 
     (start, end, density), (donor, acceptor, reads) = pieces, junctions
     top = max(density.max(initial=0), 1e-9)
     panel.bar(start, density, end - start, align="edge", color=shade, alpha=0.6, linewidth=0)
-    for rank, at in enumerate(np.argsort(-reads)[:MOST_JUNCTIONS]):
+    for rank, at in enumerate(np.argsort(-reads)[:MAX_JUNCTIONS]):
         if reads[at] >= max(0.03 * reads.max(), 0.5):
             along = np.linspace(0, 1, 20)
             height = top * (1.1 + 0.5 * (acceptor[at] - donor[at]) / (end.max() - start.min()) + 0.15 * (rank % 2))
@@ -87,8 +87,8 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     """
     own, samples = _gene(fit, name), stored_samples(fit)
     groups = (samples.get(by, pd.Series("all", samples.index)) if isinstance(by, str) else by).reindex(samples.index)
-    names = groups.dropna().unique()[:MOST_GROUPS]
-    shown = dict(list(own.exons.items())[:MOST_ISOFORMS])
+    names = groups.dropna().unique()[:MAX_GROUPS]
+    shown = dict(list(own.exons.items())[:MAX_ISOFORMS])
     heights = [1] * len(names) + [0.5 + 0.3 * len(shown)]
     page, panels = canvas(
         len(heights),
@@ -101,7 +101,7 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     knots = squeezed_axis(*np.concatenate(list(own.exons.values())).T)
     start, end, counts = _counted(fit, "exon", own)
     donor, acceptor, reads = _counted(fit, "junction", own)
-    shares = fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=own.transcripts[:MOST_ISOFORMS]).load()
+    shares = fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=own.transcripts[:MAX_ISOFORMS]).load()
     place = np.argsort(np.argsort(pd.factorize(groups)[0], kind="stable")) / max(len(groups) - 1, 1) * 0.7 - 0.35
     for index, group in enumerate(names):
         members = (groups == group).to_numpy()
@@ -163,8 +163,8 @@ def exon_bias(fit: xr.DataTree, name: str) -> Figure:
             number,
             part,
             bottom=below,
-            color=colour(index) if index < MOST_ISOFORMS else GREY,
-            label=plain(key) if index < MOST_ISOFORMS else None,
+            color=colour(index) if index < MAX_ISOFORMS else GREY,
+            label=plain(key) if index < MAX_ISOFORMS else None,
         )
     right.set(xlabel="Exon piece", ylabel="Fragments, all samples", title="Split by isoform")
     right.legend(frameon=False, fontsize=7)

@@ -6,11 +6,11 @@ import xarray as xr
 
 from data.ragged import spans
 from data.store import mean_position_bias
-from inference.abundance.quality import FATES
+from inference.abundance.output.quality import FATES
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
 
-GENES, LEAST_FRAGMENTS, POINTS = 200, 50, 8  # of the curves of evenness
-MOST_NAMED, MOST_SUMMED = 40, 12  # libraries
+GENES, MIN_FRAGMENTS, POINTS = 200, 50, 8  # of the curves of evenness
+MAX_NAMED, MAX_SUMMED = 40, 12  # libraries
 
 
 def fates(fit: xr.DataTree) -> Figure:
@@ -22,7 +22,7 @@ def fates(fit: xr.DataTree) -> Figure:
         panel.barh(
             range(len(table)), table[name], left=(table.cumsum(axis=1) - table)[name], label=name.replace("_", "-")
         )
-    names = table.index if len(table) <= MOST_NAMED else []
+    names = table.index if len(table) <= MAX_NAMED else []
     panel.set_yticks(range(len(names)), map(plain, names))
     panel.set(xlabel="Fragments", ylim=(len(table) - 0.5, -0.5))
     page.legend(loc="outside upper center", ncols=len(FATES), frameon=False, fontsize=8)
@@ -32,10 +32,10 @@ def fates(fit: xr.DataTree) -> Figure:
 def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
     """The exon pieces of deep genes that have one dominant isoform, placed from its 3' end."""
     stored, exons = fit["annotation"].dataset, fit["exons"].dataset
-    counts = fit["unpooled"].counts[:MOST_SUMMED].values.sum(axis=0)
+    counts = fit["unpooled"].counts[:MAX_SUMMED].values.sum(axis=0)
     gene = fit["transcripts"].gene_index.values
     lone = np.flatnonzero(
-        (counts >= np.maximum(0.9 * np.bincount(gene, counts)[gene], LEAST_FRAGMENTS))
+        (counts >= np.maximum(0.9 * np.bincount(gene, counts)[gene], MIN_FRAGMENTS))
         & (fit["transcripts"].length.values > 600)
     )
     rows = np.flatnonzero(np.isin(stored.transcript_index.values, lone[:: 1 + len(lone) // GENES]))
@@ -54,7 +54,7 @@ def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
         parts.append(np.c_[np.full(len(own), row), order[own], (end - start)[own].cumsum(), (end - start)[own]])
     pieces = pd.DataFrame(np.concatenate([np.zeros((0, 4), int), *parts]), columns=["row", "exon", "far", "bases"])
     return pieces.assign(
-        count=exons.counts[:MOST_SUMMED].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon]
+        count=exons.counts[:MAX_SUMMED].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon]
     )
 
 
@@ -102,11 +102,11 @@ def _draw_evenness(panels: np.ndarray, pieces: pd.DataFrame, expected: np.ndarra
 
 def bias(fit: xr.DataTree) -> Figure:
     """Each library's learned bias; and below, how even the coverage is before and after it is allowed for."""
-    libraries = fit["libraries"].dataset.isel(library=slice(MOST_NAMED))
+    libraries = fit["libraries"].dataset.isel(library=slice(MAX_NAMED))
     page, (above, below) = canvas(2, 3, (3.3, 2.5))
     _draw_learned(above, libraries)
     pieces = _lone_pieces(fit)
-    before, after = _before_and_after(pieces, libraries.isel(library=slice(MOST_SUMMED)))
+    before, after = _before_and_after(pieces, libraries.isel(library=slice(MAX_SUMMED)))
     _draw_evenness(below, pieces, before, color=GREY, label="before")
     _draw_evenness(below, pieces, after, color=colour(0), label="after")
     below[0].set(xlabel="Bases from the 3' end", ylabel="Observed over expected")

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from inference import __version__
-from inference.abundance.quality import FATES
+from inference.abundance.output.quality import FATES
 
 
 def write_multiqc(folder: Path, libraries: pd.DataFrame) -> None:

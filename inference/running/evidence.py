@@ -8,7 +8,7 @@ import pandas as pd
 
 from data.alignments.evidence import Evidence, gather_evidence
 from data.alignments.source import read_header
-from data.sheet import files
+from data.tables.sheet import files
 from inference.running.output import EVIDENCE
 from inference.running.workers import Shared, Workers
 

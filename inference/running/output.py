@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from data import salmon
 from data.errors import InputError
-from data.tables import as_written
+from data.tables import salmon
+from data.tables.writing import as_written
 
 if TYPE_CHECKING:
     from inference.report.page import Contents

@@ -12,7 +12,7 @@ import pandas as pd
 from data.errors import InputError
 from data.naming import GENE_COLUMNS, named_rows
 from data.ragged import offsets
-from data.tables import as_written, write_table
+from data.tables.writing import as_written, write_table
 
 if TYPE_CHECKING:
     import xarray as xr

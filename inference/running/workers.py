@@ -18,7 +18,7 @@ from inference.running.command import ONE_THREAD
 from inference.running.model_state import has_our_models
 
 Result = TypeVar("Result")
-MOST_PROCESSES = 8  # each takes about a gigabyte
+MAX_PROCESSES = 8  # each takes about a gigabyte
 IDLE_SECONDS = 20  # after which a process leaves, as it must if its parent was killed
 
 
@@ -107,7 +107,7 @@ class Workers(NamedTuple):
         from loky import ProcessPoolExecutor
 
         settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
-        pool = ProcessPoolExecutor(min(self.threads, MOST_PROCESSES), timeout=IDLE_SECONDS, env=settings)
+        pool = ProcessPoolExecutor(min(self.threads, MAX_PROCESSES), timeout=IDLE_SECONDS, env=settings)
         try:
             yield self._replace(submit=pool.submit, device=None) if has_our_models(pool.submit) else self
         finally:

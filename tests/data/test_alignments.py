@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data.alignments import bgzf
-from data.alignments.chains import no_chains
 from data.alignments.evidence import gather_evidence, load_fragments
+from data.alignments.intron_chains import no_chains
 from data.alignments.records import parse_reads
-from data.annotation import read_annotation
+from data.annotation.loci import make_loci
+from data.annotation.transcripts import read_annotation
+from data.assignment.junctions import molecule_strands
+from data.assignment.placement import load_regional, place
 from data.errors import InputError
 from data.example import EXAMPLE
-from data.junctions import molecule_strands
-from data.loci import make_loci
-from data.placement import load_regional, place
 from tests.helpers import CASES, FAULTS, bases_of, pair, write_bam, write_gtf
 
 RAW = (CASES / "base/control_1.bam").read_bytes()

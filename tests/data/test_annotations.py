@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.annotation import read_annotation
-from data.contigs import CONTIG_STRIDE
+from data.annotation.contigs import CONTIG_STRIDE
+from data.annotation.transcripts import read_annotation
 from data.errors import InputError
 from inference.fit import fit, load
 from tests.helpers import CASES, FAULTS, pairs, sheet_of, write_bam, write_gtf

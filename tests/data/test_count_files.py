@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.count_tables import read_counts
 from data.errors import InputError
-from data.exon_counts import read_exon_counts
-from data.sheet import read_sheet
+from data.tables.count_tables import read_counts
+from data.tables.exon_counts import read_exon_counts
+from data.tables.sheet import read_sheet
 from tests.helpers import CASES, FAULTS, count_study, table
 
 RUNS = pd.DataFrame({"sample": ["a", "b"]})

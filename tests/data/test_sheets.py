@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from data.errors import InputError
-from data.sheet import files, read_sheet
+from data.tables.sheet import files, read_sheet
 
 CLEAN = pd.DataFrame(
     {"sample": ["c1", "c2", "té1"], "condition": ["no drug", "no drug", "drug"], "age": ["3", "4", "5"]}

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.annotation import read_annotation
-from data.contigs import match_contigs
-from data.count_tables import read_counts
+from data.annotation.contigs import match_contigs
+from data.annotation.transcripts import read_annotation
 from data.errors import InputError
-from data.sheet import covariates, files, read_sheet
+from data.tables.count_tables import read_counts
+from data.tables.sheet import covariates, files, read_sheet
 from tests.helpers import CASES
 
 RUNS = pd.DataFrame({"sample": ["a", "b"]})

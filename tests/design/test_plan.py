@@ -5,10 +5,10 @@ import pandas as pd
 import pysam
 import pytest
 
-from data.annotation import read_annotation
+from data.annotation.loci import make_loci
+from data.annotation.transcripts import read_annotation
 from data.errors import InputError
 from data.example import EXAMPLE
-from data.loci import make_loci
 from design.decisions import winning_ranges
 from design.libraries import write_library
 from design.plan import load, plan
@@ -17,8 +17,8 @@ from design.reads import fragmentation
 from design.simulate import simulate
 from inference.compare import compare
 from inference.fit import fit
-from models.bias import MAX_DISTANCE, gamma_lengths, no_bias
-from models.paths import RIGHT_READ, path_rates
+from models.geometry.bias import MAX_DISTANCE, gamma_lengths, no_bias
+from models.geometry.paths import RIGHT_READ, path_rates
 from tests.helpers import count_study, write_gtf
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from inference.changes.censored import censored_calls, make_study
-from inference.changes.censored_exons import Exons
+from inference.changes.censored.exons import Exons
+from inference.changes.censored.permutations import p_value, relabellings
+from inference.changes.censored.pipeline import censored_calls, make_study
 from inference.changes.censored_gene import Bounds
-from inference.changes.formula import make_design
-from inference.changes.permutations import p_value, relabellings
+from inference.changes.formulas.design import make_design
 from inference.compare import compare
 from inference.running.workers import open_workers
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from data.errors import InputError
-from inference.changes.formula import make_design
+from inference.changes.formulas.design import make_design
 from inference.compare import compare, load
 from tests.helpers import count_study, example_sheet
 

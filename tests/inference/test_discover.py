@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data.annotation import read_annotation
+from data.annotation.transcripts import read_annotation
 from data.example import EXAMPLE
 from inference import plots
 from inference.discover import discover

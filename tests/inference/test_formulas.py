@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from data.errors import InputError
-from inference.changes.formula import make_design
+from inference.changes.formulas.design import make_design
 
 AGE = np.array([23, 45, 31, 62, 55, 38, 29, 71, 48, 50, 33, 41])
 TREATED = np.repeat([0, 1], 6)

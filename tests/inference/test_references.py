@@ -7,8 +7,8 @@ import pytest
 
 from inference.changes.censored_gene import Bounds, estimate_paper
 from inference.changes.mmdiff import fit_mmdiff
-from inference.changes.normalisation import merge_batches, quantile_normalise
 from inference.changes.patterns import fit_gaga, fit_lnnmv
+from inference.changes.preparation.normalisation import merge_batches, quantile_normalise
 from inference.changes.treat import treat
 from inference.changes.verdicts import false_shares
 from inference.fit import fit

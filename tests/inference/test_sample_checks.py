@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from data.errors import InputError
-from inference.abundance.quality import review
+from inference.abundance.output.quality import review
 from inference.compare import compare
-from models.log_counts import mean_log_count
+from models.distributions.log_counts import mean_log_count
 from tests.helpers import FAULTS, count_study, example_sheet, table
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.annotation import read_annotation
-from data.loci import make_loci
-from models.bias import MAX_DISTANCE, NO_SEQUENCES, gamma_lengths, no_bias
-from models.exposure import exposure
-from models.paths import RIGHT_READ, Fragmentation, path_rates, unmappable
+from data.annotation.loci import make_loci
+from data.annotation.transcripts import read_annotation
+from models.geometry.bias import MAX_DISTANCE, NO_SEQUENCES, gamma_lengths, no_bias
+from models.geometry.exposure import exposure
+from models.geometry.paths import RIGHT_READ, Fragmentation, path_rates, unmappable
 from tests.helpers import bases_of, table, write_gtf
 
 ISOFORMS = {"A.1": [(100, 500), (700, 760), (900, 1500)], "A.2": [(100, 420), (900, 1200)]}

@@ -8,8 +8,8 @@ from numpyro.infer.util import log_density
 from scipy import integrate, special, stats
 
 from models import gaga, lnnmv, pgseq
-from models.fragments import ClassCounts, WindowCounts
-from models.tails import log_tail
+from models.distributions.fragments import ClassCounts, WindowCounts
+from models.distributions.tails import log_tail
 from tests.helpers import table
 
 pytestmark = pytest.mark.usefixtures("double")

@@ -1,0 +1,1 @@
+"""From fitted batches to `fit.nc`, the tables and the warnings."""

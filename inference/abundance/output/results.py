@@ -1,0 +1,133 @@
+"""Fitted batches to `fit.nc` and the tables, a library at a time."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import h5netcdf
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from data import store
+from data.errors import InputError, first_few
+from inference.abundance.batch import Fitted
+from inference.abundance.output import stored, tables
+from inference.abundance.output.catalogue import Catalogue, make_catalogue
+from inference.abundance.output.summaries import read_library, summarise
+from inference.abundance.settings import CHAINS, Settings
+from inference.abundance.studies.counts import Study
+from inference.running.workers import Shared, Workers
+
+log = logging.getLogger("isopyro")
+
+
+class Plan(NamedTuple):
+    """What the task of every library needs."""
+
+    paths: list[Path]
+    rows: np.ndarray
+    catalogue: Catalogue
+    kept: np.ndarray  # (chain, draw)
+    layout: tables.Layout | None  # if tables are wanted
+
+
+def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict[str, store.Field]:
+    summary = summarise(read_library(plan.paths, library), plan.rows, plan.catalogue, plan.kept.ravel())
+    if plan.layout:
+        tables.write_library(plan.layout, library, sample, summary, depth)
+
+    def axis(name: str) -> str:
+        return "gene" if name.startswith("gene_") else "transcript"
+
+    fields: dict[str, store.Field] = {
+        f"{kind}s/counts": (("library", kind), read_library(plan.paths, library, f".{kind}s"))
+        for kind in ("exon", "junction")
+    }
+    for group, arrays in [("pooled", summary.pooled), ("unpooled", summary.unpooled)]:
+        fields |= {f"{group}/{name}": (("library", axis(name)), values) for name, values in arrays.items()}
+    for name, draws in summary.kept.items():
+        fields[f"posterior/{name}"] = ("chain", "draw", "library", axis(name)), draws.T.reshape(*plan.kept.shape, -1)
+    return {name: field for name, field in fields.items() if field[1].size}
+
+
+def _skeleton(
+    study: Study,
+    batches: list[Fitted],
+    plan: Plan,
+    traits: pd.DataFrame,
+    genes: pd.DataFrame,
+    samples: pd.DataFrame,
+    pool: bool,
+) -> dict[str, xr.Dataset]:
+    catalogue = plan.catalogue
+    libraries = {"library": samples.index.to_numpy(object)}
+    names = libraries | {
+        "transcript": catalogue.transcripts.index.to_numpy(object),
+        "gene": genes.index.to_numpy(object),
+    }
+    support = traits.support.groupby(catalogue.transcript).max().to_numpy(np.float32)
+    pooled = {"note": stored.POOLED if pool else stored.UNPOOLED}
+    groups = {
+        "pooled": xr.Dataset(coords=names, attrs=pooled),
+        "unpooled": xr.Dataset(coords=names, attrs={"note": stored.UNPOOLED}),
+        "samples": store.samples_dataset(samples),
+        "transcripts": stored.dataset(catalogue.transcripts.assign(support=support), "transcript"),
+        "genes": stored.dataset(genes, "gene"),
+        "annotation": store.annotation_dataset(study.annotation, catalogue.transcript),
+    }
+    for kind in ("exon", "junction"):
+        table = pd.concat([getattr(batch, f"{kind}s") for batch in batches], ignore_index=True)
+        groups[f"{kind}s"] = stored.dataset(table, kind).assign_coords(libraries)
+    if plan.kept.size:
+        sampled = {"chain": np.arange(len(plan.kept)), "draw": np.arange(plan.kept.shape[1])}
+        groups["posterior"] = xr.Dataset(coords=sampled | names, attrs=pooled)
+    return groups
+
+
+def write_results(
+    study: Study,
+    batches: list[Fitted],
+    samples: pd.DataFrame,
+    settings: Settings,
+    attributes: Mapping[str, str | int],
+    out: Path,
+    with_tables: bool,
+    workers: Workers,
+) -> None:
+    """`samples` has each library's covariates."""
+    traits = pd.concat([batch.traits for batch in batches])
+    rows, traits = traits.index.to_numpy(), traits.sort_index()
+    catalogue = make_catalogue(study.annotation, traits.group.to_numpy())
+    genes = stored.gene_table(catalogue, traits)
+    libraries = study.describe(np.sum([batch.fates for batch in batches], axis=0))
+    depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
+    if not depth.all():
+        raise InputError(
+            f"no fragment of sample {first_few(samples.index[depth == 0])} lies on an annotated transcript"
+        )
+    chains = [own for batch in batches for own in batch.chains]
+    kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
+    layout = None
+    if with_tables:
+        layout = tables.make_layout(out, batches[0].path.parent, catalogue, genes.bias_shape.to_numpy(), settings.pool)
+    plan = Plan([batch.path for batch in batches], rows, catalogue, kept, layout)
+    numbers = range(len(samples))
+    finished = workers.map("Summarising", _finish_library, Shared(plan), numbers, samples.index, depth / depth[0])
+
+    names = samples.index.to_numpy(object)
+    groups = _skeleton(study, batches, plan, traits, genes, samples, settings.pool)
+    groups["libraries"] = libraries.assign_coords(library=names)
+    store.create(out / store.FILE, groups, attributes)
+    with h5netcdf.File(out / store.FILE, "a") as file:
+        for library, fields in enumerate(finished):
+            store.add_library(file, library, fields)
+        gene_tpm = file["pooled"]["gene_tpm"][...]
+    if chains and settings.chosen is not None:
+        for name, group in stored.chain_groups(chains, settings.chosen, catalogue, names, gene_tpm).items():
+            group.to_netcdf(out / store.FILE, "a", group=name, engine="h5netcdf")
+    elif settings.chosen is not None:
+        log.warning("None of the chosen genes has fragments, so fit.nc holds the usual draws of all genes")
+    if layout:
+        tables.finish_tables(layout, store.library_figures(groups["libraries"]), genes)

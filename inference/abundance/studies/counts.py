@@ -1,0 +1,57 @@
+"""What the likelihood needs of a batch of loci, whatever kind of file it came from."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from data.annotation.genome import ExonBases, gc_share
+from data.annotation.loci import Loci
+from data.annotation.transcripts import Annotation
+from models.geometry.weights import Classes
+
+
+class Counts(NamedTuple):
+    """One library."""
+
+    classes: Classes
+    window_counts: np.ndarray  # (window,)
+    exposure: np.ndarray  # E of each locus in turn, as (window, isoform)
+    lengths: np.ndarray  # (isoform,) effective length in bases
+    fates: np.ndarray = np.zeros(0)  # fragments by `data.assignment.placement.FATES`
+    exon_counts: np.ndarray = np.zeros(0)  # (exon,) of the batch's `exons`
+    junction_counts: np.ndarray = np.zeros(0)  # (junction,)
+
+
+class Batch(NamedTuple):
+    loci: Loci
+    counts: list[Counts]  # by library
+    # The stretches and introns that are counted for later analyses: start and end on the common axis.
+    exons: pd.DataFrame  # also has strand and gc
+    junctions: pd.DataFrame
+
+
+class Study(Protocol):
+    """Libraries whose protocol and bias have been learned."""
+
+    @property
+    def annotation(self) -> Annotation: ...
+
+    @property
+    def depth(self) -> np.ndarray:
+        """Roughly the fragments per library near each transcript."""
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        """The loci of the annotation's `rows`, and each library's counts in them."""
+
+    def describe(self, fates: np.ndarray) -> xr.Dataset:
+        """What is known of each library, given its `fates` (library, fate) over all loci.
+
+        The attribute `warnings` has a line for each doubt about the inputs.
+        """
+
+
+def exon_table(start: np.ndarray, end: np.ndarray, strand: np.ndarray, genome: ExonBases | None) -> pd.DataFrame:
+    gc = np.full(len(start), np.nan) if genome is None else gc_share(genome, start, end)
+    return pd.DataFrame({"start": start, "end": end, "strand": strand.astype(np.int8), "gc": gc.astype(np.float32)})

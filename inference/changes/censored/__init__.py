@@ -1,0 +1,1 @@
+"""Censored regression of exon counts, with permutation tests."""

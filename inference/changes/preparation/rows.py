@@ -1,0 +1,111 @@
+"""Each row reduced to a `Contrast` by weighted regression."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orth
+
+from inference.changes.preparation.measurements import Measured, Usage
+from models.changes import Contrast
+from models.distributions.regression import regress
+
+CELLS = 1 << 20  # of the rows' covariance matrices, at a time
+MIN_VARIANCE = 1e-5
+PRIOR_DEGREES = 4  # that draw a first estimate of a row's variance towards the usual one
+NEWTON_STEPS, LONGEST_STEP, MIN_SLOPE = 3, 2.0, 0.3  # of the fit with no effect
+SIGHTED = 0.5  # of a typical library's slope: with as much, a library gives a whole degree of freedom
+NEGLIGIBLE_ERROR = 0.05  # that of 20 fragments, with which the log of a count has no excess
+CACHED_CELLS = 1 << 15  # of a block of rows, which then stays in a core's cache
+MIN_SD = 0.2  # between the nodes from which a slope is found; closer ones would show the rounding of a table
+
+
+class Rows(NamedTuple):
+    """Arrays are (row, library)."""
+
+    values: np.ndarray
+    error: np.ndarray
+    variance: np.ndarray  # (row, 1) a first estimate
+    level: np.ndarray  # (row,)
+    degrees: np.ndarray  # (row,) of freedom
+
+
+def _first_variance(values: np.ndarray, error: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Of each row (row, 1) beyond its measurement `error`, by moments, drawn towards that of the precise rows."""
+    hat = design @ np.linalg.pinv(design)
+    degrees = len(design) - design.shape[1]
+    own = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
+    precise = error.mean(axis=1) <= np.quantile(error.mean(axis=1), 0.3)
+    variance = degrees * own.clip(0) + PRIOR_DEGREES * np.median(own[precise].clip(0))
+    return variance[:, None] / (degrees + PRIOR_DEGREES) + MIN_VARIANCE
+
+
+def _null_fit(measured: Measured | Usage, sd: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """The log expression (row, library) in the span of the orthonormal `nuisance`, at which values are as expected."""
+    values = measured.values
+
+    def projected(values: np.ndarray) -> np.ndarray:
+        return values @ nuisance @ nuisance.T
+
+    truth = projected(values)
+    for _ in range(NEWTON_STEPS):
+        mean, slope = _response(measured, truth, sd)
+        step = projected(values - mean) / projected(slope).clip(MIN_SLOPE)
+        truth += projected(step.clip(-LONGEST_STEP, LONGEST_STEP))
+    return truth
+
+
+def _response(measured: Measured | Usage, truth: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values' mean where the log expression scatters about `truth`, by two nodes; and its slope."""
+    low, high = measured.expected(truth - sd), measured.expected(truth + sd)
+    return (low + high) / 2, (high - low) / (2 * sd)
+
+
+def _at_one_depth(
+    measured: Measured | Usage, variance: np.ndarray, nuisance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What to add to each value (row, library) for a typical library's excess in place of its own; and its blindness.
+
+    That is 1 where a value hardly follows the truth, for want of fragments, and so shows nothing of a row's variance.
+    """
+    sd = np.sqrt(variance).clip(MIN_SD)
+    truth = _null_fit(measured, sd, nuisance)
+    (mean, slope), (typical, typical_slope) = (_response(own, truth, sd) for own in (measured, measured.typical()))
+    return typical - mean, (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
+
+
+def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np.ndarray], np.ndarray]) -> Rows:
+    """Each row's values as they would be at one depth, and then as `adjust` leaves them.
+
+    The log of a small count lies above the log of its mean, so a shallow library looks high. That excess is found under
+    the fit with no effect, and exchanged for a typical library's. Errors are those expected under the whole design:
+    errors taken from the counts themselves would favour high counts.
+    """
+    values = measured.values
+    hat = design @ np.linalg.pinv(design)
+    error = measured.error(values @ hat)
+    variance = _first_variance(values, error, design)
+    degrees = np.full(len(values), len(design) - design.shape[1], float)
+    nuisance = orth(design[:, :-1] if design.shape[1] > 1 else design)  # one group has no effect to leave out
+    small = np.flatnonzero(error.max(axis=1) > NEGLIGIBLE_ERROR)
+    for rows in np.array_split(small, len(small) * len(design) // CACHED_CELLS + 1):
+        shift, blindness = _at_one_depth(measured.rows(rows), variance[rows], nuisance)
+        values[rows] += shift
+        degrees[rows] -= blindness @ (1 - np.diag(hat))
+    values = adjust(values)
+    depth = measured.fragments.mean(axis=1)
+    level = np.searchsorted(np.sort(depth), depth) / len(depth)
+    return Rows(values, error, _first_variance(values, error, design), level, degrees.clip(1))
+
+
+def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
+    """`added_variance` is that of the normalisation."""
+    weights = 1 / (rows.variance + rows.error)
+    size = max(CELLS // design.shape[1] ** 2, 1)
+    parts = []
+    for at in range(0, len(weights), size):
+        fitted = regress(rows.values[at : at + size], weights[at : at + size], design)
+        parts.append([fitted.coefficients[:, -1], fitted.covariance[:, -1, -1] + added_variance, fitted.squares + 1e-6])
+    assumed = 1 / weights.mean(axis=1)
+    columns = *np.concatenate(parts, axis=1), rows.degrees, assumed - rows.variance[:, 0], assumed, rows.level
+    return Contrast(*(np.asarray(column, np.float32) for column in columns))

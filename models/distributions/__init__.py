@@ -1,0 +1,1 @@
+"""The NumPyro distributions that the models are written in."""

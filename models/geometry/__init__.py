@@ -1,0 +1,1 @@
+"""The weights W and exposures E of the likelihoods, from the geometry of fragments and their bias."""
