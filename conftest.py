@@ -15,10 +15,10 @@ from inference.fit import fit  # noqa: E402
 
 @pytest.fixture(scope="session")
 def shared():
-    """Public data and the authors' reference values, which are not part of the project."""
+    """Public data, which is not part of the project."""
     folder = Path(os.environ.get("ISOPYRO_SHARED", Path(__file__).parents[1] / "shared"))
-    if not (folder / "reference").is_dir():
-        pytest.skip("needs the public data and reference values in ISOPYRO_SHARED")
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public data in ISOPYRO_SHARED")
     return folder
 
 

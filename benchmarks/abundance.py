@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from common import DATA, FEATURE_COUNTS, dispatch, score, show, timed, truth
 
-from inference.abundance import posteriors
 from inference.abundance.studies import library
 from inference.fit import fit
 
@@ -64,8 +63,7 @@ def parts(sim: Path) -> None:
     run("no genome", genome=None)
     with patch.object(library, "learn_bias", without_position):
         run("no genome, no position", genome=None)
-    with patch.object(posteriors, "bias_shape", lambda bases, _: np.full_like(bases, 1e7)):
-        run("no Gamma bias")
+    run("no Gamma bias", priors={"bias_variance": 1e-7})
     show(rows)
 
 

@@ -12,7 +12,8 @@ def summing(owner: np.ndarray, count: int) -> sparse.csr_array:
 
 def totals(owner: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`values` (..., element) summed by their owner."""
-    return np.apply_along_axis(lambda row: np.bincount(owner, row), -1, values)
+    flat = np.asarray(values, float).reshape(-1, len(owner))
+    return (summing(owner, owner.max() + 1) @ flat.T).T.reshape(*values.shape[:-1], -1)
 
 
 def shares(owner: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """casper's Algorithm 2: the calls that a design would give, when `inference.compare` makes them."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +8,17 @@ import pandas as pd
 from data.errors import InputError
 from data.groups import totals
 from data.tables.count_tables import CountTable
-from design.beliefs import Beliefs, typical_variance_prior
-from design.counts import simulate_counts
 from design.pilot import Pilot
+from design.pilot_posterior import PilotPosterior
+from design.predictive import simulate_counts
 from design.proposals import Proposal
 from design.samples import Analysis, design_matrix, new_samples
 from design.truth import Truth, draw_truth
-from inference.changes.default import analyse
+from inference.changes.default import fit_default
+from inference.changes.effects import LEVEL
 from inference.changes.formulas.design import Design
 from inference.changes.methods import call_changes
 from inference.changes.preparation.tables import Tables, make_tables
-from inference.changes.verdicts import LEVEL
 
 MAX_ROWS = 3000  # that one draw simulates; more would only make it slower
 
@@ -39,43 +38,37 @@ class Answers(NamedTuple):
     gene: np.ndarray
 
 
-def _answers(truth: Truth, beliefs: Beliefs, fold: float) -> dict[str, Answers]:
+def _answers(truth: Truth, posterior: PilotPosterior, fold: float) -> dict[str, Answers]:
     molecules = np.exp(truth.level)
     by_gene = totals(truth.gene, molecules)
     odds = molecules / np.maximum(by_gene[:, truth.gene] - molecules, 1e-9 * by_gene[:, truth.gene])
     answers = {}
-    for name in beliefs.tables.by_name if beliefs.tables else ["genes"]:
+    for name in posterior.tables.by_name if posterior.tables else ["genes"]:
         control, treated = np.log({"transcripts": molecules, "genes": by_gene, "usage": odds}[name])
         rows, gene = (truth.genes, np.arange(len(truth.genes))) if name == "genes" else (truth.rows, truth.gene)
-        testable = beliefs.by_name[name].tested[rows] if name in beliefs.by_name else np.ones(len(rows), bool)
+        testable = posterior.by_name[name].tested[rows] if name in posterior.by_name else np.ones(len(rows), bool)
         answers[name] = Answers(np.abs(treated - control) > np.log(fold) + 1e-4, testable, gene)
     return answers
 
 
-def _test(
-    tables: Tables, matrix: np.ndarray, pilot: Pilot, beliefs: Beliefs, analysis: Analysis
-) -> dict[str, pd.DataFrame]:
+def _test(tables: Tables, matrix: np.ndarray, posterior: PilotPosterior, analysis: Analysis) -> dict[str, pd.DataFrame]:
     """The default model keeps the pilot's priors on variances, unless pairing changes those."""
     threshold = np.log(analysis.fold)
-    if analysis.model != "default":
+    if analysis.method.name != "default":
         groups = pd.DataFrame({"condition": pd.Categorical(np.where(matrix[:, -1] > 0, "treated", "control"))})
         design = Design(matrix, groups, "condition", ("treated", "control"))
-        return call_changes(analysis.model, tables, design, threshold)[0]
-    if analysis.pairing:
-        priors = {}
-    elif pilot.typical_sd:
-        priors = {"genes": typical_variance_prior(pilot.typical_sd)}
-    else:
-        priors = {name: belief.variance_prior for name, belief in beliefs.by_name.items()}
-    return analyse(tables, matrix, threshold, priors=priors).calls
+        return call_changes(analysis.method, tables, design, threshold).calls
+    priors = None if analysis.pairing else posterior.priors
+    return fit_default(analysis.method, tables, matrix, threshold, variance_priors=priors).calls
 
 
-def _call(
-    counts: CountTable, matrix: np.ndarray, pilot: Pilot, beliefs: Beliefs, analysis: Analysis
-) -> dict[str, Calls]:
-    tables = make_tables(counts, matrix)
+def _call(counts: CountTable, matrix: np.ndarray, posterior: PilotPosterior, analysis: Analysis) -> dict[str, Calls]:
+    try:
+        tables = make_tables(counts, matrix)
+    except InputError:  # too shallow for any row to be tested
+        return {}
     calls = {name: Calls(table.tested, np.zeros_like(table.tested)) for name, table in tables.by_name.items()}
-    for name, table in _test(tables, matrix, pilot, beliefs, analysis).items():
+    for name, table in _test(tables, matrix, posterior, analysis).items():
         calls[name].called[calls[name].tested] = analysis.rule(table) if analysis.rule else table.qvalue < LEVEL
     return calls
 
@@ -96,24 +89,23 @@ def _score(answers: Answers, calls: Calls | None, scale: float) -> dict[str, flo
 
 
 def forecast_calls(
-    pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draw: int
+    pilot: Pilot, posterior: PilotPosterior, analysis: Analysis, proposals: list[Proposal], seed: int, draw: int
 ) -> pd.DataFrame:
     """One truth for a sample of the genes, tried under every proposal. A row per proposal and table."""
     rng = np.random.default_rng([seed, 2, draw])
     expressed = pilot.counts.counts.any(axis=1)
-    genes = np.unique(beliefs.gene[expressed])
+    genes = np.unique(posterior.gene[expressed])
     wanted = int(len(genes) * min(MAX_ROWS / expressed.sum(), 1))
-    truth = draw_truth(pilot, beliefs, np.sort(rng.permutation(genes)[:wanted]), rng)
-    answers = _answers(truth, beliefs, analysis.fold)
+    truth = draw_truth(pilot, posterior, np.sort(rng.permutation(genes)[:wanted]), rng)
+    answers = _answers(truth, posterior, analysis.fold)
     records = []
     for index, proposal in enumerate(proposals):
         rng = np.random.default_rng([seed, 3, draw, proposal.controls, proposal.treated])
         new = new_samples(pilot, proposal, analysis, rng)
         calls = {}
         if (matrix := design_matrix(pilot, new, analysis)) is not None:
-            counts = simulate_counts(pilot, beliefs, truth, new, proposal, analysis, rng)
-            with suppress(InputError):  # too shallow for any row to be tested
-                calls = _call(counts, matrix, pilot, beliefs, analysis)
+            counts = simulate_counts(pilot, posterior, truth, new, proposal, analysis, rng)
+            calls = _call(counts, matrix, posterior, analysis)
         for name, own in answers.items():
             records.append({"design": index, "table": name} | _score(own, calls.get(name), len(genes) / wanted))
     return pd.DataFrame(records)

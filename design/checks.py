@@ -5,14 +5,14 @@ import pandas as pd
 from scipy.special import ndtri
 
 from data.groups import totals
-from design.beliefs import Beliefs
-from design.counts import MAX_MEAN, simulate_levels
 from design.pilot import Pilot
+from design.pilot_posterior import PilotPosterior
+from design.predictive import MAX_MEAN, simulate_levels
 from design.samples import Analysis, unstructured
 from design.truth import draw_truth
 from inference.changes.libraries import library_table
+from inference.changes.preparation.least_squares import residuals
 from inference.changes.preparation.tables import Tables
-from models.distributions.regression import residuals
 
 PREDICTIVE_DRAWS, PREDICTIVE_GENES = 19, 1000
 LEVELS = np.r_[0.001, 0.01, np.linspace(0.05, 0.95, 19), 0.99, 0.999]
@@ -23,17 +23,17 @@ def _standardised(values: np.ndarray, design: np.ndarray) -> np.ndarray:
     return left / (left.std(axis=1, keepdims=True) + 1e-12)
 
 
-def _within_range(pilot: Pilot, beliefs: Beliefs, tables: Tables, rng: np.random.Generator) -> float:
+def _within_range(pilot: Pilot, posterior: PilotPosterior, tables: Tables, rng: np.random.Generator) -> float:
     """The share of the pilot's gene counts that lie within the range of predictive draws."""
     tested = np.flatnonzero(tables.by_name[tables.coarsest].tested)
     genes = tested[:: 1 + len(tested) // PREDICTIVE_GENES]
     measured = tables.measured(tables.coarsest).rows(genes)
     if pilot.design:  # its own effects, whatever the user states of the next study's
-        beliefs = beliefs._replace(stated=None)
+        posterior = posterior._replace(stated=None)
     draws = []
     for _ in range(PREDICTIVE_DRAWS):
-        truth = draw_truth(pilot, beliefs, genes, rng)
-        levels = simulate_levels(truth, unstructured(pilot.treated), Analysis(), 1.0, rng)
+        truth = draw_truth(pilot, posterior, genes, rng)
+        levels = simulate_levels(posterior, truth, unstructured(pilot.treated), Analysis(), 1.0, rng)
         mean = totals(truth.gene, np.exp(levels.T)).T * np.exp(measured.log_length)
         draws.append(rng.poisson(np.minimum(mean, MAX_MEAN)))
     low, high = np.min(draws, axis=0) - 0.5, np.max(draws, axis=0) + 0.5
@@ -44,16 +44,16 @@ def _quantiles(observed: np.ndarray, expected: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"level": LEVELS, "observed": np.quantile(observed, LEVELS), "expected": expected})
 
 
-def check_pilot(pilot: Pilot, beliefs: Beliefs, seed: int) -> dict[str, pd.DataFrame]:
+def check_pilot(pilot: Pilot, posterior: PilotPosterior, seed: int) -> dict[str, pd.DataFrame]:
     """Each statistic beside what the model expects; the quantiles of the residuals; and the samples' components."""
-    if (tables := beliefs.tables) is None:
+    if (tables := posterior.tables) is None:
         return {}
     rng = np.random.default_rng([seed, 4])
     values = tables.coarsest_rows.values
     seen = _standardised(values, pilot.matrix)
     normal = _standardised(rng.standard_normal(values.shape), pilot.matrix)
     seen_skew, normal_skew = (seen**3).mean(axis=1), (normal**3).mean(axis=1)
-    in_range = _within_range(pilot, beliefs, tables, rng)
+    in_range = _within_range(pilot, posterior, tables, rng)
     checks = {
         "residual kurtosis": [(seen**4).mean(), (normal**4).mean()],
         "mean skewness of rows": [seen_skew.mean(), normal_skew.mean()],

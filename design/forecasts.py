@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from design.beliefs import Beliefs
 from design.calls import forecast_calls
 from design.pilot import Pilot
+from design.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
 from design.samples import Analysis
 from design.shares import MAX_LIBRARIES, forecast_shares
+from inference.running.methods import Method
 from inference.running.workers import Shared, Workers
 
 CALLS = ["calls", "calls_lower", "calls_upper", "calls_mc_error", "true_calls", "false_share"]
@@ -36,14 +37,14 @@ def _summarise_shares(genes: pd.DataFrame) -> pd.Series:
 
 
 def _forecast_draws(
-    pilot: Pilot, beliefs: Beliefs, analysis: Analysis, proposals: list[Proposal], seed: int, draws: np.ndarray
+    pilot: Pilot, posterior: PilotPosterior, analysis: Analysis, proposals: list[Proposal], seed: int, draws: np.ndarray
 ) -> pd.DataFrame:
-    return pd.concat([forecast_calls(pilot, beliefs, analysis, proposals, seed, draw) for draw in draws])
+    return pd.concat([forecast_calls(pilot, posterior, analysis, proposals, seed, draw) for draw in draws])
 
 
 def call_table(
     pilot: Pilot,
-    beliefs: Beliefs,
+    posterior: PilotPosterior,
     analysis: Analysis,
     proposals: list[Proposal],
     draws: int,
@@ -51,15 +52,15 @@ def call_table(
     workers: Workers,
 ) -> tuple[pd.DataFrame, str]:
     """`CALLS` by design and table; and which table has the finest rows."""
-    shared = map(Shared, (pilot._replace(isoforms=None), beliefs, analysis, proposals, seed))
+    shared = map(Shared, (pilot._replace(isoforms=None), posterior, analysis, proposals, seed))
     blocks = np.array_split(np.arange(draws), min(draws, TASKS))
-    with workers.for_python(large=draws * len(proposals) > MANY_STUDIES) as own_workers:
+    with workers.for_python(draws * len(proposals) > MANY_STUDIES, analysis.method.modules) as own_workers:
         found = pd.concat(own_workers.map("Simulating calls", _forecast_draws, *shared, blocks))
     return found.groupby(["design", "table"]).apply(_summarise_calls), found.table.iloc[0]
 
 
 def share_tables(
-    pilot: Pilot, proposals: list[Proposal], draws: int, seed: int, workers: Workers
+    method: Method, pilot: Pilot, proposals: list[Proposal], draws: int, seed: int, workers: Workers
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     """`SHARES` by design, and the tables that break them down. Both are empty if no gene has several isoforms."""
     nothing = pd.DataFrame(columns=SHARES, dtype=float)
@@ -68,7 +69,7 @@ def share_tables(
     # Proposals that differ only beyond what is simulated share a forecast.
     simulated = [own._replace(controls=min(own.controls + own.treated, MAX_LIBRARIES), treated=0) for own in proposals]
     distinct = list(dict.fromkeys(simulated))
-    shared = map(Shared, (pilot.isoforms, pilot.bias, draws, seed))
+    shared = map(Shared, (method, pilot.isoforms, pilot.bias, draws, seed))
     found = list(workers.map("Simulating isoform shares", forecast_shares, *shared, distinct))
     if found[0].empty:
         return nothing, {}

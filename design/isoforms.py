@@ -11,7 +11,7 @@ from data.errors import InputError
 from data.groups import totals
 from data.store import stored_annotation
 from data.tables.count_tables import CountTable
-from inference.learning.priors import DEFAULT_CONCENTRATION
+from inference.learning.priors import DEFAULT_CONCENTRATION, DEFAULT_VARIANCE
 
 EXPRESSED, LEVEL_SD = 0.6, 2.0  # with no pilot: the share of genes that are, and the sd of their log levels
 TYPICAL_FRAGMENT = (250.0, 60.0)  # mean and sd
@@ -24,6 +24,7 @@ class Isoforms(NamedTuple):
     molecules: np.ndarray  # (version, library, row), in any unit; versions are draws from the pilot's posterior
     spread: np.ndarray  # (row,) the sd of log shares between replicates
     length: np.ndarray  # (row,) effective
+    bias_variance: float = DEFAULT_VARIANCE  # of the Gamma bias over 100 bases, in a typical locus
 
 
 def fitted_isoforms(fit: xr.DataTree, samples: pd.Index) -> Isoforms:
@@ -40,6 +41,7 @@ def fitted_isoforms(fit: xr.DataTree, samples: pd.Index) -> Isoforms:
         molecules[..., transcript] / np.bincount(transcript)[transcript],
         np.nan_to_num(fit["genes"].spread.values, nan=TYPICAL_SPREAD)[gene[transcript]],
         fit["unpooled"].length.sel(libraries).values.mean(axis=0)[transcript],
+        float(np.nan_to_num(10 / fit["genes"].bias_shape.median(), nan=DEFAULT_VARIANCE)),  # the shape is per kilobase
     )
 
 

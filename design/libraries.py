@@ -8,17 +8,22 @@ import pandas as pd
 from data.alignments.writing import reads_of, write_bam
 from data.annotation.contigs import CONTIG_STRIDE
 from data.annotation.genome import read_exon_bases, transcript_bases
+from data.annotation.loci import make_loci
 from data.annotation.transcripts import Annotation
 from data.annotation.writing import write_gtf
 from data.errors import InputError
-from design.beliefs import Effects, form_beliefs
-from design.counts import simulate_levels
+from design.expression import draw_from_prior
+from design.fragments import draw_site, exon_geometry, piece_windows
 from design.isoforms import Isoforms
 from design.pilot import Pilot
+from design.pilot_posterior import Effects, PilotPosterior, fit_pilot
+from design.predictive import simulate_levels
 from design.proposals import Proposal
-from design.reads import draw_fragments
+from design.reads import ExonBias, draw_fragments, exon_bias
 from design.samples import Analysis, unstructured
 from design.truth import Truth, draw_truth
+from inference.engines.batching import take
+from inference.running.methods import Method
 from inference.running.workers import Shared, Workers
 from models.geometry.bias import Bias
 
@@ -26,21 +31,22 @@ MAX_FRAGMENTS = 3e8
 FLANK = 1000  # bases of chromosome beyond its last exon
 
 
-def _truth(pilot: Pilot, isoforms: Isoforms, stated: Effects | None, rng: np.random.Generator) -> Truth:
+def _truth(pilot: Pilot, isoforms: Isoforms, posterior: PilotPosterior, rng: np.random.Generator) -> Truth:
     """By row of the annotation. Where the pilot counts genes alone, their isoforms keep their shares."""
-    beliefs = form_beliefs(pilot, stated, gaga=False)
-    truth = draw_truth(pilot, beliefs, np.unique(beliefs.gene), rng)
+    truth = draw_truth(pilot, posterior, np.unique(posterior.gene), rng)
     rows = isoforms.annotation.transcripts
     gene, gene_ids = pd.factorize(rows.gene_id)
     ids = gene_ids.rename("gene_id") if pilot.typical_sd else pilot.counts.rows.index
     at = ids.get_indexer(rows[ids.name])
     if ids.name == "transcript_id":
         level = truth.level[:, at] - (np.log(isoforms.length) if pilot.counts.length is None else 0)
-        truth = truth._replace(gene=truth.gene[at], own_variance=truth.own_variance[at])
+        truth = truth._replace(gene=truth.gene[at], of_isoforms=take(truth.of_isoforms, at))
     else:
         effect = np.diff(truth.level, axis=0)[:, at]
         level = np.log(isoforms.molecules[0].mean(axis=0) + 1e-30) + effect * np.array([[-0.5], [0.5]])
-        truth = truth._replace(gene=at, own_variance=isoforms.spread**2 * (np.bincount(gene)[gene] > 1))
+        of_isoforms = draw_from_prior(posterior.method, posterior.gene_priors, len(rows), rng)
+        of_isoforms["variance"] = isoforms.spread**2 * (np.bincount(gene)[gene] > 1)
+        truth = truth._replace(gene=at, of_isoforms=of_isoforms)
     return truth._replace(rows=at, level=np.where(at >= 0, level, -np.inf))
 
 
@@ -61,10 +67,19 @@ def _sheet(treated: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"sample": names, "condition": condition, "bam": "bams/" + names + ".bam"}).set_index("sample")
 
 
+def draw_exon_bias(method: Method, isoforms: Isoforms, molecules: np.ndarray, rng: np.random.Generator) -> ExonBias:
+    """One for all the libraries of a study, where transcripts have these `molecules`."""
+    loci = make_loci(isoforms.annotation, np.arange(len(molecules)), stranded=True)
+    abundance = np.append(molecules, 0)[None, loci.transcript]
+    (of_windows,) = draw_site("bias", method, exon_geometry(loci), abundance, isoforms.bias_variance, rng)
+    return exon_bias(loci, of_windows[piece_windows(loci)] + 1e-30)
+
+
 def write_library(
     annotation: Annotation,
     bases: np.ndarray,
     bias: Bias,
+    exons: ExonBias,
     proposal: Proposal,
     path: Path,
     molecules: np.ndarray,
@@ -74,7 +89,7 @@ def write_library(
     rng = np.random.default_rng(seed)
     size = annotation.transcripts.length.to_numpy()
     depth = max(round(proposal.depths(1, rng)[0]), 1)
-    row, before, length = draw_fragments(size, molecules, bias, proposal, depth, rng)
+    row, before, length = draw_fragments(size, molecules, bias, exons, proposal, depth, rng)
     left = np.where(annotation.transcripts.strand.to_numpy()[row] < 0, size[row] - before - length, before)
     extent = np.zeros(len(annotation.contigs), np.int64)
     np.maximum.at(extent, *np.divmod(annotation.exon_end, CONTIG_STRIDE))
@@ -84,6 +99,7 @@ def write_library(
 
 
 def write_study(
+    methods: list[Method],
     pilot: Pilot,
     proposal: Proposal,
     stated: Effects | None,
@@ -92,7 +108,7 @@ def write_study(
     seed: int,
     workers: Workers,
 ) -> dict[str, pd.DataFrame]:
-    """Return the sheet and the truth."""
+    """Return the sheet and the truth. The `methods` are of abundance and of change."""
     if pilot.isoforms is None:
         raise InputError("--fit or --annotation is needed")
     if proposal.fragments > MAX_FRAGMENTS:
@@ -101,12 +117,14 @@ def write_study(
     annotation = pilot.isoforms.annotation
     treated = np.repeat([0, 1], proposal.group_sizes)
     sheet = _sheet(treated)
-    truth = _truth(pilot, pilot.isoforms, stated, rng)
-    molecules = np.exp(simulate_levels(truth, unstructured(treated), Analysis(), 1.0, rng)).T
+    posterior = fit_pilot(pilot, methods[1], stated)
+    truth = _truth(pilot, pilot.isoforms, posterior, rng)
+    molecules = np.exp(simulate_levels(posterior, truth, unstructured(treated), Analysis(), 1.0, rng)).T
+    exons = draw_exon_bias(methods[0], pilot.isoforms, molecules.mean(axis=0), rng)
 
     bases = transcript_bases(read_exon_bases(genome, annotation), annotation) if genome else np.zeros(0, np.uint8)
     (out / "bams").mkdir()
-    shared = map(Shared, (annotation, bases, pilot.bias, proposal))
+    shared = map(Shared, (annotation, bases, pilot.bias, exons, proposal))
     paths = [out / name for name in sheet.bam]
     seeds = [[seed, 6, index] for index in range(len(sheet))]
     counts = list(workers.map("Writing reads", write_library, *shared, paths, molecules, seeds))

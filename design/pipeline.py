@@ -6,13 +6,14 @@ import pandas as pd
 
 from data.errors import InputError
 from design import report_text
-from design.beliefs import Effects, form_beliefs
 from design.checks import check_pilot
 from design.decisions import Goals, choose, require_affordable, weigh_designs
 from design.forecasts import CALLS, call_table, share_tables
 from design.pilot import Pilot
+from design.pilot_posterior import Effects, fit_pilot
 from design.proposals import Proposal
 from design.samples import Analysis, reused
+from inference.running.methods import Method
 from inference.running.results import Result
 from inference.running.workers import Workers
 
@@ -52,6 +53,7 @@ def _stopping(pilot: Pilot, proposals: list[Proposal], analysis: Analysis) -> li
 
 
 def make_plan(
+    abundance: Method,
     pilot: Pilot,
     proposals: list[Proposal],
     analysis: Analysis,
@@ -69,13 +71,13 @@ def make_plan(
     designs = pd.DataFrame([_price(proposal, pilot, analysis, goals, resequence) for proposal in tried])
     require_affordable(designs.cost[designs.new_libraries > 0].tolist() or [0], goals.budget)
 
-    errors, tables = share_tables(pilot, proposals, draws, seed, workers)
+    errors, tables = share_tables(abundance, pilot, proposals, draws, seed, workers)
     calls, main = pd.DataFrame(columns=CALLS, dtype=float), "genes"
     if compares:
-        beliefs = form_beliefs(pilot, stated, gaga=analysis.model == "gaga")
-        by_table, main = call_table(pilot, beliefs, analysis, tried, draws, seed, workers)
+        posterior = fit_pilot(pilot, analysis.method, stated)
+        by_table, main = call_table(pilot, posterior, analysis, tried, draws, seed, workers)
         calls = by_table.xs(main, level="table")
-        tables |= {"calls_by_table": by_table.loc[: len(proposals) - 1]} | check_pilot(pilot, beliefs, seed)
+        tables |= {"calls_by_table": by_table.loc[: len(proposals) - 1]} | check_pilot(pilot, posterior, seed)
     elif errors.empty:
         raise InputError("a plan for one sample needs isoforms: give --fit or --annotation, or else --replicates")
 

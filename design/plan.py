@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.errors import InputError, require_choice
+from data.errors import InputError
 from design.options import add_study_options
 from inference.running.command import Parser, as_path, provenance, run
 
@@ -45,7 +45,8 @@ def plan(
     pairing: float | None = None,
     batches: int = 1,
     dropout: float = 0.0,
-    model: str = "default",
+    model: Any = None,
+    priors: Any = None,
     fold: float = 1.0,
     rule: Callable[[pd.DataFrame], Any] | None = None,
     library_cost: float = 100.0,
@@ -68,9 +69,7 @@ def plan(
     The arguments are the command's options, and two more. `rule` takes a table like those of `compare` and marks
     the rows to call. `utility` takes a row of `designs` and gives its value.
     """
-    options = dict(locals())
-    facts = provenance("plan", options)
-    require_choice("model", model, MODELS)
+    facts = provenance("plan", locals())
     for holds, message in [
         (fold >= 1, "--fold must be 1 or more: it is a ratio, not its logarithm"),
         (0 <= dropout < 1 and 0 <= (pairing or 0) < 1, "--dropout and --pairing are shares, from 0 to under 1"),
@@ -93,19 +92,36 @@ def plan(
     from design.pipeline import make_plan
     from design.report import of_plan
     from design.samples import Analysis
-    from design.study import set_up
+    from design.study import propose, read_pilot, stated_effects
+    from inference.running.methods import choose_methods, record
     from inference.running.output import deliver, staged
     from inference.running.workers import open_workers
 
     with staged(as_path(out), "plan", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
-        pilot, proposals, stated = set_up(options)
+        methods = choose_methods(model, priors, ["abundance"], MODELS)
+        workers.require_models([module for method in methods for module in method.modules])
+        facts |= record(methods)
+        pilot = read_pilot(
+            fit,
+            counts,
+            samples,
+            tx2gene=tx2gene,
+            exclude=exclude,
+            design=design,
+            contrast=contrast,
+            annotation=annotation,
+            typical=typical,
+            seed=seed,
+        )
+        proposals = propose(pilot, replicates, fragments, read_length, fragment_length, layout, sequenced)
+        stated = stated_effects(pilot, effect, changed)
         # A pilot's samples cannot join a study whose effects or structure are other than its own.
         fresh = fresh or bool(pilot.typical_sd or (stated and pilot.design)) or pairing is not None or batches > 1
         aim = "true_calls" if replicates else "right_dominant" if dominant else "mae"
         aimed = (target[0], float(target[1])) if target else None
         goals = Goals(library_cost, gigabase_cost, worth or (10 if replicates else 100), aim, utility, budget, aimed)
-        analysis = Analysis(model, fold, rule, fresh, dropout, pairing, batches)
-        result = make_plan(pilot, proposals, analysis, stated, goals, resequence, draws, facts, workers)
+        analysis = Analysis(methods[1], fold, rule, fresh, dropout, pairing, batches)
+        result = make_plan(methods[0], pilot, proposals, analysis, stated, goals, resequence, draws, facts, workers)
         (draft / "methods.txt").write_text(result.facts["methods"] + "\n", "utf-8")
         deliver(result, draft if out else None, of_plan if report else None)
     return result
@@ -127,9 +143,9 @@ def main() -> None:
     add("--pairing", type=float, metavar="SHARE", help="samples come in pairs, which share this much of their variance")
     add("--batches", type=int, metavar="N", help="each with both groups")
     add("--dropout", type=float, metavar="SHARE", help="of new samples that are lost")
-    add("--model", choices=MODELS, help="that will make the calls")
     add("--fold", type=float, help="call only changes greater than this")
     add("--draws", type=int, metavar="N", help="simulations (default: 100)")
+    parser.add_model_options(MODELS, many=True)
     add = parser.add_argument_group("the decision").add_argument
     add("--library-cost", type=float, metavar="X", help="default: 100")
     add("--gigabase-cost", type=float, metavar="X", help="default: 10")

@@ -1,5 +1,7 @@
 """How a proposed library cuts molecules, under a pilot's bias: as rates, and as fragments drawn one by one."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from data.annotation.loci import Loci
@@ -12,6 +14,29 @@ from models.geometry.long_reads import EXPOSURE
 from models.geometry.paths import Fragmentation
 
 LENGTHS, ROUGH_LENGTHS = 200, 7  # quantiles that stand for the fragment lengths: of reads, and of rates
+
+
+class ExonBias(NamedTuple):
+    """The Gamma bias along the annotation's transcripts, laid end to end and each from left to right."""
+
+    origin: np.ndarray  # (transcript,) where each begins
+    minus: np.ndarray  # (transcript,) whether its 5' end is on the right
+    start: np.ndarray  # (piece,) ascending
+    value: np.ndarray  # (piece,)
+    greatest: np.ndarray  # (transcript,)
+
+    def at(self, row: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """At the base of a transcript that has these bases on its 5' and its 3' side."""
+        place = self.origin[row] + np.where(self.minus[row], after, before)
+        return self.value[np.searchsorted(self.start, place, "right") - 1]
+
+
+def exon_bias(loci: Loci, of_pieces: np.ndarray) -> ExonBias:
+    """From the bias of each of the isoforms' pieces, where the loci hold the whole annotation."""
+    start = offsets(np.diff(loci.boundary)[loci.piece])[:-1]
+    isoform = np.argsort(loci.transcript)[np.count_nonzero(loci.transcript < 0) :]
+    greatest = np.maximum.reduceat(of_pieces, loci.first_piece[:-1])
+    return ExonBias(start[loci.first_piece[isoform]], loci.strand[isoform] < 0, start, of_pieces, greatest[isoform])
 
 
 def fragment_lengths(bias: Bias, mean: float, nodes: int) -> np.ndarray:
@@ -44,16 +69,22 @@ def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = ROUGH
 
 
 def draw_fragments(
-    size: np.ndarray, molecules: np.ndarray, bias: Bias, proposal: Proposal, count: int, rng: np.random.Generator
+    size: np.ndarray,
+    molecules: np.ndarray,
+    bias: Bias,
+    exons: ExonBias,
+    proposal: Proposal,
+    count: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each fragment's transcript, the bases on its 5' side, and its length."""
+    """Each fragment's transcript, the bases on its 5' side, and its length. Each end brings half the bias of `exons`."""
     if proposal.layout == "long":
         row = rng.choice(len(size), count, p=molecules / molecules.sum())
         length = np.minimum(size[row], proposal.read_length)
         return row, rng.integers(size[row] - length + 1), length
     lengths = fragment_lengths(bias, proposal.fragment_length, LENGTHS)
     parts = []
-    cumulative = np.cumsum(molecules * size * (size >= lengths.min()), dtype=float)
+    cumulative = np.cumsum(molecules * size * exons.greatest * (size >= lengths.min()), dtype=float)
     ceiling = np.prod(bias.position.max(axis=1))
     if not cumulative[-1]:
         raise InputError("no expressed transcript is as long as a fragment: lower --fragment-length")
@@ -62,7 +93,8 @@ def draw_fragments(
         before = rng.integers(size[row])
         length = rng.choice(lengths, len(row))
         after = size[row] - before - length
-        rate = _position_rate(bias, before, after)
+        at_ends = exons.at(row, before, size[row] - 1 - before) + exons.at(row, before + length - 1, after)
+        rate = _position_rate(bias, before, after) * at_ends / (2 * exons.greatest[row])
         kept = rng.permutation(np.flatnonzero((after >= 0) & (rng.random(len(row)) * ceiling < rate)))[:count]
         parts.append((row[kept], before[kept], length[kept]))
         count -= len(kept)

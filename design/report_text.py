@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from design.beliefs import Effects
 from design.pilot import Pilot
+from design.pilot_posterior import Effects
 from design.samples import Analysis
-from inference.changes.verdicts import LEVEL
+from inference.changes.effects import LEVEL
 
 RULES = {
     "default": "the posterior probability of a hierarchical log-normal model",
@@ -74,10 +74,12 @@ def _structure(pilot: Pilot, analysis: Analysis) -> str:
 def _simulations(analysis: Analysis, stated: Effects | None, table: str, draws: int) -> str:
     effects = "effects and variances were drawn from the pilot's posterior"
     if stated:
-        effects = f"{stated.share:.0%} of genes changed {stated.fold:g}-fold"
+        effects = f"{stated.changed:.0%} of genes changed {stated.fold:g}-fold"
     size = f" by more than {analysis.fold:g}-fold" if analysis.fold > 1 else ""
     rule = (
-        "a rule of our own" if analysis.rule else f"{RULES[analysis.model]}, at a false discovery rate of {LEVEL:.0%}"
+        "a rule of our own"
+        if analysis.rule
+        else f"{RULES[analysis.method.name]}, at a false discovery rate of {LEVEL:.0%}"
     )
     return (
         f"In each of {draws} simulations, {effects}, and changes{size} were called by {rule}. Power is the share "

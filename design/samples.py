@@ -8,14 +8,15 @@ import pandas as pd
 
 from design.pilot import Pilot
 from design.proposals import Proposal
+from inference.running.methods import Method
 
 Rule = Callable[[pd.DataFrame], "np.ndarray | pd.Series"]  # from a table of `compare`'s, which rows to call
 
 
 class Analysis(NamedTuple):
-    """How the study will be run and analysed. The fields are options of `design.plan.plan`."""
+    """How the study will be run and analysed. But for the `method` that makes the calls, the fields are options of `design.plan.plan`."""
 
-    model: str = "default"
+    method: Method = Method("default")
     fold: float = 1.0
     rule: Rule | None = None
     fresh: bool = True

@@ -3,19 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from data.annotation.loci import Loci, cells, make_loci
+from data.annotation.loci import Loci, make_loci
 from data.groups import shares, totals
-from data.ragged import offsets, owners
+from design.fragments import draw_site, path_geometry
 from design.isoforms import Isoforms
 from design.proposals import Proposal
 from design.reads import fragmentation
-from inference.abundance.padding import make_chunks
-from inference.abundance.posteriors import FIXED_BIAS, findings_of, fit_apart, fit_pooled
+from inference.abundance.chunks import make_chunks
+from inference.abundance.estimates import fit_pooled, fit_unpooled, survey_chunk
 from inference.abundance.studies.counts import Counts
+from inference.engines.devices import borrowed_device
 from inference.learning.priors import default_priors, learn_priors
+from inference.running.methods import Method
 from models.geometry.bias import Bias
 from models.geometry.paths import path_classes, path_rates
-from models.geometry.weights import Classes
 
 MAX_LIBRARIES = 12  # that are simulated; more would pool a little better
 MEASURABLE = 30  # fragments of a gene in a library, for it to count towards `share_error`
@@ -23,10 +24,6 @@ MIN_LENGTH = 300  # bases, likewise of an isoform: a shorter one gives too few f
 MAX_ISOFORMS = 60  # a gene with more is not simulated
 CELLS_PER_DRAW, MIN_GENES_PER_DRAW = 48, 10  # a cell is a gene in a library
 SURVEYED_CHUNKS = 12  # that the priors are learned from
-
-
-def _one_window(loci: Loci) -> Loci:
-    return loci._replace(first_window=np.arange(len(loci.start) + 1), window_bases=np.full(len(loci.start), FIXED_BIAS))
 
 
 def _draw_molecules(
@@ -41,32 +38,17 @@ def _draw_molecules(
     return isoforms.molecules[version, library[:, None], rows] * np.exp(scatter)
 
 
-def _simulate(
-    loci: Loci, first_class: np.ndarray, weights: np.ndarray, abundance: np.ndarray, rng: np.random.Generator
-) -> Counts:
-    """One library, with no bias left over."""
-    row, isoform = cells(loci, first_class)
-    locus = owners(first_class)
-    counts = rng.poisson(np.bincount(row, weights * abundance[isoform])).astype(np.float32)
-    seen = counts > 0
-    first_seen = offsets(np.bincount(locus[seen], minlength=len(loci.start)))
-    classes = Classes(first_seen, counts[seen], shares(row, weights)[seen[row]].astype(np.float32))
-    lengths = np.bincount(isoform, weights, len(abundance)).astype(np.float32)
-    return Counts(classes, np.bincount(locus, counts, len(loci.start)).astype(np.float32), lengths, lengths)
-
-
-def _estimate(loci: Loci, counts: list[Counts]) -> np.ndarray:
+@borrowed_device()
+def _estimate(method: Method, loci: Loci, counts: list[Counts]) -> np.ndarray:
     """Abundances (library, isoform), under priors learned from these very counts, as `fit` would."""
-    chunks = list(make_chunks(loci, counts))
-    priors = default_priors(len(counts))
+    chunks, libraries = list(make_chunks(loci, counts)), len(counts)
+    priors = default_priors(method.priors, libraries)
     if surveyed := chunks[:: 1 + len(chunks) // SURVEYED_CHUNKS]:
-        priors = learn_priors([findings_of(chunk, fit_apart(chunk, priors)) for chunk in surveyed])
-    abundance = np.zeros((len(counts), len(loci.length) + 1))  # the last column takes the padding
+        priors = learn_priors(method.priors, [survey_chunk(chunk, method.model, priors) for chunk in surveyed])
+    abundance = np.zeros((libraries, len(loci.length) + 1))  # the last column takes the padding
     for chunk in chunks:
-        fitted = fit_apart(chunk, priors)
-        if len(counts) > 1:
-            fitted = fit_pooled(chunk, fitted, priors, np.ones(len(chunk.members), np.float32), pool=True)
-        abundance[:, chunk.isoform] = np.exp(fitted.log_abundance).swapaxes(0, 1)
+        fitted = fit_pooled(fit_unpooled(chunk.locus, method.model, priors, pool=libraries > 1), method.model)
+        abundance[:, chunk.isoform] = np.exp(np.asarray(fitted.estimate)[:, :libraries]).swapaxes(0, 1)
     return abundance[:, :-1]
 
 
@@ -93,7 +75,9 @@ def _score(
     )
 
 
-def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal) -> pd.DataFrame:
+def forecast_shares(
+    method: Method, isoforms: Isoforms, bias: Bias, draws: int, seed: int, proposal: Proposal
+) -> pd.DataFrame:
     """The scores of a sample of the expressed genes that have several isoforms, each with a truth of its own."""
     rng = np.random.default_rng([seed, 1])
     libraries = min(proposal.controls + proposal.treated, MAX_LIBRARIES)
@@ -104,7 +88,7 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         return pd.DataFrame()
     wanted = max(CELLS_PER_DRAW * draws // libraries, MIN_GENES_PER_DRAW * draws)
     sampled = np.flatnonzero(np.isin(gene_of, rng.permutation(eligible)[:wanted]))
-    loci = _one_window(make_loci(isoforms.annotation, sampled, stranded=True))
+    loci = make_loci(isoforms.annotation, sampled, stranded=True)
     spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
     genes, gene = np.unique(gene_of[rows], return_inverse=True)
@@ -112,7 +96,7 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
     tags = rng.integers(1 << 62, size=len(loci.boundary))
     cutting = fragmentation(loci, bias, proposal)
     paths = path_rates(loci, tags, cutting, proposal.read_length, paired=proposal.layout != "single")
-    classes = path_classes(loci, paths)
+    geometry = path_geometry(loci, *path_classes(loci, paths))
     lengths = np.bincount(paths.isoform, paths.rate, len(spliced))[spliced]
     # The fragments that the pilot's molecules would give over the whole annotation.
     whole_yield = mean @ isoforms.length * (mean[rows] @ lengths) / (mean[rows] @ isoforms.length[rows])
@@ -122,7 +106,8 @@ def forecast_shares(isoforms: Isoforms, bias: Bias, draws: int, seed: int, propo
         molecules = _draw_molecules(isoforms, rows, gene, libraries, rng)
         true = np.zeros((libraries, len(spliced)))
         true[:, spliced] = molecules * proposal.depths(libraries, rng)[:, None] / whole_yield + 1e-30
-        found = _estimate(loci, [_simulate(loci, *classes, abundance, rng) for abundance in true]) + 1e-30
+        counts = draw_site("counts", method, geometry, true, isoforms.bias_variance, rng)
+        found = _estimate(method, geometry.loci, list(map(geometry.counts, counts))) + 1e-30
         long = loci.length[spliced] >= MIN_LENGTH
         scores.append(_score(true[:, spliced], found[:, spliced], gene, lengths, long).assign(gene_id=ids[genes]))
     return pd.concat(scores)

@@ -38,6 +38,8 @@ def simulate(
     layout: str = "paired",
     effect: float | None = None,
     changed: float | None = None,
+    model: Any = None,
+    priors: Any = None,
     report: bool = True,
     seed: int = 0,
     threads: int | None = None,
@@ -45,19 +47,35 @@ def simulate(
     scheduler: Any = None,
 ) -> Result:
     """Return the tables `samples` and `truth`. The arguments are the command's options."""
-    options = dict(locals())
-    facts = provenance("simulate", options)
+    facts = provenance("simulate", locals())
 
     from design.libraries import write_study
     from design.report import of_simulation
-    from design.study import set_up
+    from design.study import propose, read_pilot, stated_effects
+    from inference.running.methods import choose_methods, record
     from inference.running.output import deliver, staged
     from inference.running.results import Result
     from inference.running.workers import open_workers
 
     with staged(Path(out), "simulate", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
-        pilot, proposals, stated = set_up(options)
-        tables = write_study(pilot, proposals[0], stated, as_path(genome), draft, seed, workers)
+        methods = choose_methods(model, priors, ["abundance"], ["default"])
+        workers.require_models([module for method in methods for module in method.modules])
+        facts |= record(methods)
+        pilot = read_pilot(
+            fit,
+            counts,
+            samples,
+            tx2gene=tx2gene,
+            exclude=exclude,
+            design=design,
+            contrast=contrast,
+            annotation=annotation,
+            typical=typical,
+            seed=seed,
+        )
+        proposals = propose(pilot, replicates, fragments, read_length, fragment_length, layout, sequenced)
+        stated = stated_effects(pilot, effect, changed)
+        tables = write_study(methods, pilot, proposals[0], stated, as_path(genome), draft, seed, workers)
         answer = (
             f"Wrote {len(tables['samples'])} libraries of about {proposals[0].fragments:,.0f} fragments, from "
             f"{len(tables['truth']):,} transcripts."
@@ -71,6 +89,7 @@ def main() -> None:
     parser = Parser("design.simulate", __doc__)
     add_study_options(parser, None)
     parser.add_argument("--genome", type=Path, metavar="FASTA", help="without it, reads have no sequence")
+    parser.add_model_options(many=True)
     run(parser, simulate)
 
 

@@ -6,15 +6,18 @@ import numpy as np
 from scipy.special import expit, logit
 
 from data.groups import shares, totals
-from design.beliefs import TYPICAL_DEGREES, Belief, Beliefs
+from design.calibration import Inflation, pilot_inflation
+from design.expression import Latent, draw_from_prior, random_seeds
 from design.pilot import Pilot
-from inference.changes.hierarchy import draw_rows, learn_shares, weigh_evidence
+from design.pilot_posterior import PilotPosterior, TablePosterior
+from inference.changes.default import integrator, learn_effects, with_any_effect
 from inference.changes.preparation.measurements import Measured
-from inference.engines.batching import seeds, take
-from models.changes import ANY_EFFECT, KINDS, NO_EFFECT
+from inference.changes.preparation.rows import with_noisier_estimate
+from inference.changes.programs import posterior_draws
+from inference.engines.batching import take
+from inference.running.methods import Method
 
 SAMPLED_ROWS = 2048  # from which each draw learns how many rows change, and by how much
-USAGE_NOISE = 0.7  # of the variance of an isoform's log odds, the part that is its own
 MAX_VARIANCE = 4.0
 
 
@@ -25,46 +28,37 @@ class Truth(NamedTuple):
     rows: np.ndarray  # likewise
     gene: np.ndarray  # (row,) among `genes`
     level: np.ndarray  # (group, row) log molecules, on the pilot's scale
-    gene_variance: np.ndarray  # (gene,)
-    own_variance: np.ndarray  # (row,)
-
-
-class Luck(NamedTuple):
-    """Noise that all of a pilot's rows share, and that no number of rows can therefore reveal."""
-
-    variances: float  # the true ones, over those that the pilot showed
-    noise: float  # in the pilot's effects, over the usual
-
-
-def _draw_luck(pilot: Pilot, unsteadiness: float, rng: np.random.Generator) -> Luck:
-    degrees = len(pilot.matrix) - pilot.matrix.shape[1]
-    variances = np.exp(rng.normal(0, np.sqrt(unsteadiness / degrees)))
-    return Luck(variances, np.exp(rng.normal(-unsteadiness / 2, np.sqrt(unsteadiness))))
+    of_genes: Latent  # the model's latent variables (gene, ...), from which new samples are drawn
+    of_isoforms: Latent | None  # likewise (row, ...), for the noise that moves shares
 
 
 def _draw_table(
-    belief: Belief, rows: np.ndarray, luck: Luck, has_effects: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The effects and variances of a table's `rows`. Those that the pilot could not test come from the prior."""
-    contrasts = belief.rows._replace(uncertainty=belief.rows.uncertainty * np.float32(luck.noise))
-    sample = take(contrasts, rng.integers(len(contrasts.level), size=min(len(contrasts.level), SAMPLED_ROWS)))
+    method: Method,
+    table: TablePosterior,
+    rows: np.ndarray,
+    inflation: Inflation,
+    has_effects: bool,
+    rng: np.random.Generator,
+) -> Latent:
+    """The latent variables of a table's `rows`. Those that the pilot could not test come from the prior."""
+    priors = with_any_effect(table.priors)
     if has_effects:
-        kinds = np.r_[NO_EFFECT, KINDS]
-        weights = learn_shares(weigh_evidence(sample, belief.variance_prior).log_factor, cautious=False)
-    else:  # the same number of kinds needs no program of its own
-        kinds = np.repeat(ANY_EFFECT, len(KINDS) + 1, axis=0)
-        weights = np.ones(len(kinds))
-    degrees, shallowest = np.exp(belief.variance_prior[:2])
-    effect = rng.normal(*kinds[rng.choice(len(kinds), len(rows), p=weights / weights.sum())].T)
-    variance = shallowest * degrees / rng.chisquare(degrees, len(rows))
-    tested = belief.tested[rows]
-    if len(at := (belief.tested.cumsum() - 1)[rows[tested]]):
-        own = seeds(int(rng.integers(1 << 62)), 0, at)
-        effect[tested], variance[tested] = draw_rows(take(contrasts, at), own, belief.variance_prior, kinds, weights)
-    if belief.verdict:
-        verdict = take(belief.verdict, at)
-        effect[tested] = (rng.random(len(at)) < verdict.chance) * rng.normal(verdict.mean, np.sqrt(verdict.variance))
-    return effect * has_effects, np.minimum(variance * luck.variances, MAX_VARIANCE)
+        sample = take(table.rows, rng.integers(len(table.rows.level), size=min(len(table.rows.level), SAMPLED_ROWS)))
+        priors = learn_effects(
+            method, with_noisier_estimate(sample, inflation.effect_noise), table.priors, for_calls=False
+        )
+    latent = draw_from_prior(method, priors if has_effects else table.priors, len(rows), rng)
+    tested = table.tested[rows]
+    if len(at := (table.tested.cumsum() - 1)[rows[tested]]):
+        seen = with_noisier_estimate(take(table.rows, at), inflation.effect_noise)
+        for name, values in posterior_draws(integrator(method), seen, priors, random_seeds(len(at), rng)).items():
+            latent[name][tested] = values
+    if table.effect:
+        effect = take(table.effect, at)
+        changes = rng.random(len(at)) < effect.probability
+        latent["effect"][tested] = changes * rng.normal(effect.mean, np.sqrt(effect.variance))
+    variance = np.minimum(latent["variance"] * inflation.variance, MAX_VARIANCE)
+    return latent | {"effect": latent["effect"] * has_effects, "variance": variance}
 
 
 def _draw_level(measured: Measured, shift: np.ndarray, variance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -86,31 +80,39 @@ def _shares_by_group(share: np.ndarray, shift: np.ndarray, gene: np.ndarray) -> 
     return np.where(traders, moved * held[:, gene], share) + 1e-30
 
 
-def draw_truth(pilot: Pilot, beliefs: Beliefs, genes: np.ndarray, rng: np.random.Generator) -> Truth:
+def _independent_part(share: np.ndarray, gene: np.ndarray) -> np.ndarray:
+    """Of the variance of an isoform's log odds, the part that is its own, were all its gene's isoforms as noisy."""
+    rest = (totals(gene, share**2)[gene] - share**2) / np.maximum(1 - share, 1e-6) ** 2
+    return 1 / (1 + rest.clip(0, 1))
+
+
+def draw_truth(pilot: Pilot, posterior: PilotPosterior, genes: np.ndarray, rng: np.random.Generator) -> Truth:
     """For these `genes`, which are ascending."""
-    tables = beliefs.tables
-    rows = np.flatnonzero(np.isin(beliefs.gene, genes))
-    gene = np.searchsorted(genes, beliefs.gene[rows])
-    has_effects = beliefs.stated is None
+    method, tables = posterior.method, posterior.tables
+    rows = np.flatnonzero(np.isin(posterior.gene, genes))
+    gene = np.searchsorted(genes, posterior.gene[rows])
+    has_effects = posterior.stated is None
     # The part of an effect by which each group lies from the pilot's mean.
     sides = np.array([[0.0], [1.0]]) - (pilot.treated.mean() if has_effects else 0)
     if tables is None:
         level = np.log(pilot.counts.counts[rows, 0] + 1e-30)
-        variance = pilot.typical_sd**2 * TYPICAL_DEGREES / rng.chisquare(TYPICAL_DEGREES, len(genes))
+        of_genes = draw_from_prior(method, posterior.gene_priors, len(genes), rng)
     else:
-        luck = _draw_luck(pilot, beliefs.unsteadiness, rng)
-        effect, variance = _draw_table(beliefs.by_name[tables.coarsest], genes, luck, has_effects, rng)
-        shift = np.outer(effect, sides[pilot.treated.astype(int)])
-        level = _draw_level(tables.measured(tables.coarsest).rows(genes), shift, variance, rng)
-    if beliefs.stated:
-        effect = np.log(beliefs.stated.fold) * rng.choice([-1, 1], len(genes))
-        effect *= rng.random(len(genes)) < beliefs.stated.share
-    levels = (level + effect * sides)[:, gene]
-    switch, own_variance = np.zeros((2, len(rows)))
-    if tables is not None and beliefs.has_isoforms:
-        if usage := beliefs.by_name.get("usage"):
-            switch, own_variance = _draw_table(usage, rows, luck, has_effects, rng)
-            switch *= usage.tested[rows]
+        inflation = pilot_inflation(posterior.shared_dispersion, pilot.matrix, rng)
+        of_genes = _draw_table(method, posterior.by_name[tables.coarsest], genes, inflation, has_effects, rng)
+        shift = np.outer(of_genes["effect"], sides[pilot.treated.astype(int)])
+        level = _draw_level(tables.measured(tables.coarsest).rows(genes), shift, of_genes["variance"], rng)
+    effect = of_genes["effect"]
+    if posterior.stated:
+        effect = np.log(posterior.stated.fold) * rng.choice([-1, 1], len(genes))
+        effect *= rng.random(len(genes)) < posterior.stated.changed
+    levels, of_isoforms = (level + effect * sides)[:, gene], None
+    if tables is not None and posterior.has_isoforms:
         share = shares(gene, tables.measured("transcripts").rows(rows).molecules.mean(axis=1) + 1e-20)
+        switch = np.zeros(len(rows))
+        if usage := posterior.by_name.get("usage"):
+            of_isoforms = _draw_table(method, usage, rows, inflation, has_effects, rng)
+            of_isoforms["variance"] *= _independent_part(share, gene)
+            switch = of_isoforms["effect"] * usage.tested[rows]
         levels += np.log(_shares_by_group(share, switch * sides, gene))
-    return Truth(genes, rows, gene, levels, variance, USAGE_NOISE * own_variance)
+    return Truth(genes, rows, gene, levels, of_genes, of_isoforms)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError, require_choice
+from inference.engines.sampling import TARGET_ACCEPT, WARMUP, nuts_options
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
 if TYPE_CHECKING:
@@ -40,11 +41,14 @@ def compare(
     design: str = "~ condition",
     contrast: str | Sequence[str] | None = None,
     fold: float = 1.0,
-    model: str = "default",
+    model: Any = "default",
+    priors: Any = None,
     normalise: str = "peak",
     adjust_batch: str | None = None,
     method: str = "map",
     genes: str | Sequence[str] | None = None,
+    warmup: int = WARMUP,
+    target_accept: float = TARGET_ACCEPT,
     percentiles: Sequence[float] | None = None,
     bounds: Sequence[float] | None = None,
     bounds_by_group: bool = False,
@@ -60,26 +64,32 @@ def compare(
     The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
     """
     facts = provenance("compare", locals())
-    require_choice("model", model, MODELS)
     require_choice("normalise", normalise, NORMALISATIONS)
     require_choice("method", method, METHODS)
     if not 1 <= fold < 1e6:
         raise InputError("--fold must be 1 or more: it is a ratio, not its logarithm")
     if method == "nuts" and not genes:
         raise InputError("--method nuts needs --genes")
+    if genes and isinstance(model, str) and model == "treat":
+        raise InputError("TREAT is a classical test, with no posterior for NUTS to sample: leave out `genes`")
+    nuts = nuts_options(warmup, target_accept)
     censoring = _censoring(as_list(percentiles), as_list(bounds), bounds_by_group)
 
     from inference.changes.formulas.design import make_design
-    from inference.changes.pipeline import Choices, run_comparison
+    from inference.changes.pipeline import CompareSettings, run_comparison
     from inference.changes.preparation.inputs import read_inputs
     from inference.report.contents import of_comparison
+    from inference.running.methods import choose_methods
     from inference.running.output import deliver, staged
     from inference.running.workers import open_workers
 
     with staged(as_path(out), "compare", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
         inputs = read_inputs(fit, counts, samples, tx2gene, as_list(exclude))
-        choices = Choices(model, fold, normalise, adjust_batch, as_list(genes), censoring, seed)
-        result = run_comparison(inputs, make_design(inputs.samples, design, as_list(contrast)), choices, facts, workers)
+        (chosen,) = choose_methods(model, priors, MODELS)
+        settings = CompareSettings(chosen, fold, normalise, adjust_batch, as_list(genes), nuts, censoring, seed)
+        result = run_comparison(
+            inputs, make_design(inputs.samples, design, as_list(contrast)), settings, facts, workers
+        )
         deliver(result, draft if out else None, partial(of_comparison, fit=inputs.fit) if report else None)
     return result
 
@@ -113,11 +123,12 @@ def main() -> None:
     add("--design", metavar="FORMULA", help="such as '~ batch + condition' (default: '~ condition')")
     add("--contrast", nargs="+", metavar="NAME", help="a column, a level and its reference (default: the last column)")
     add("--fold", type=float, help="call only changes greater than this")
-    add("--model", choices=MODELS)
     add("--normalise", "--normalize", choices=NORMALISATIONS, help="default: peak, of the rows that do not change")
     add("--adjust-batch", metavar="COLUMN", help="subtract a batch first, as casper does; better, put it in --design")
     add("--method", choices=METHODS, help="nuts also writes posterior.nc for --genes")
     add("--genes", nargs="+", metavar="ID")
+    parser.add_model_options(MODELS)
+    parser.add_nuts_options()
     add = parser.add_argument_group("censored models").add_argument
     add(
         "--percentiles",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError, require_choice
 from data.example import EXAMPLE
+from inference.engines.sampling import TARGET_ACCEPT, WARMUP, convergence_warnings, nuts_options
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
 if TYPE_CHECKING:
@@ -33,9 +34,13 @@ def discover(
     genome: Path | str | None = None,
     *,
     example: bool = False,
+    model: Any = None,
+    priors: Any = None,
     method: str = "map",
     genes: str | Sequence[str] | None = None,
-    power: float = 0.5,
+    warmup: int = WARMUP,
+    target_accept: float = TARGET_ACCEPT,
+    power: float | None = None,
     min_confidence: float = 0.8,
     min_tpm: float | str = 0.0,
     evidence: Path | str | None = None,
@@ -58,8 +63,9 @@ def discover(
     if samples is None:
         raise InputError("--samples is needed; or try --example")
     require_choice("method", method, METHODS)
-    if not 0 < power <= 1 or not 0 <= min_confidence <= 1:
-        raise InputError("--power and --min-confidence lie from 0 to 1")
+    nuts = nuts_options(warmup, target_accept)
+    if not 0 <= min_confidence <= 1:
+        raise InputError("`min_confidence` lies from 0 to 1")
     if (method == "nuts" and not genes) or (genes and not annotation):
         raise InputError("--method nuts needs --genes, and --genes needs --annotation")
     try:
@@ -77,6 +83,7 @@ def discover(
     from data.tables.sheet import read_sheet
     from inference.report.contents import of_discovery
     from inference.running.evidence import choose_store, start_reading
+    from inference.running.methods import choose_methods, record
     from inference.running.output import EVIDENCE, deliver, staged
     from inference.running.results import Result
     from inference.running.workers import open_workers
@@ -89,15 +96,19 @@ def discover(
 
         from inference.discovery import catalogue, chains, pipeline
 
+        (sparsity,) = choose_methods(model, [priors or {}, {} if power is None else {"power": power}], ["sparsity"])
+        workers.require_models(sparsity.modules)
         libraries = dict(reading)
-        choices = pipeline.Choices(method == "blasso", power, chosen, catalogue.Filters(min_confidence, least_tpm))
+        choices = pipeline.Choices(sparsity, method == "blasso", chosen, catalogue.Filters(min_confidence, least_tpm))
         found = pipeline.discover_isoforms(known, libraries, genome, choices, scratch, workers)
         extended, isoforms, answer = found.catalogue
         tables = {"isoforms": isoforms, "exons": catalogue.exons_of_new_genes(extended, isoforms)}
         if method == "blasso" and genes:
             tables["sparsity_paths"] = chains.sparsity_paths(found)
-        posterior = chains.sparse_posterior(found, runs["sample"].drop_duplicates(), seed) if method == "nuts" else None
-        result = Result(answer, tables, [], facts, posterior)
+        posterior = None
+        if method == "nuts":
+            posterior = chains.sparse_posterior(found, sparsity, runs["sample"].drop_duplicates(), nuts, seed)
+        result = Result(answer, tables, convergence_warnings(posterior), facts | record([sparsity]), posterior)
         if out:
             is_new = np.arange(len(extended.transcripts)) >= len(known.transcripts if known else ())
             write_gtf(draft / "annotation.gtf", extended, np.where(is_new, "isopyro", "known"))
@@ -122,7 +133,8 @@ def main() -> None:
     add("--genome", type=Path, metavar="FASTA", help="for splice motifs and GC bias")
     add("--example", action="store_true", help="search the small study that comes with isopyro")
     add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
-    add = parser.add_argument_group("model").add_argument
+    add = parser.add_model_options().add_argument
+    parser.add_nuts_options()
     add("--method", choices=METHODS, help="blasso is the paper's; nuts also writes posterior.nc for --genes")
     add("--genes", nargs="+", metavar="ID", help="to sample with nuts, or whose blasso paths to keep")
     add("--power", type=float, metavar="P", help="of the Lp prior (default: 0.5; 1 is Laplace's)")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError, require_choice
 from data.example import EXAMPLE
+from inference.engines.sampling import TARGET_ACCEPT, WARMUP, nuts_options
 from inference.running.command import Parser, as_list, as_path, provenance, run
 
 if TYPE_CHECKING:
@@ -26,9 +27,13 @@ def fit(
     *,
     example: bool = False,
     exon_counts: Path | str | Sequence[Path | str] | None = None,
+    model: Any = None,
+    priors: Any = None,
     method: str = "map",
     genes: str | Sequence[str] | None = None,
     draws: int | None = None,
+    warmup: int = WARMUP,
+    target_accept: float = TARGET_ACCEPT,
     fragment_length: float | Sequence[float] | None = None,
     pool: bool = True,
     per_sample_bias: bool = False,
@@ -55,6 +60,7 @@ def fit(
     if annotation is None or (samples is None and not exon_counts):
         raise InputError("--samples and --annotation are needed; or try --example")
     require_choice("method", method, METHODS)
+    nuts = nuts_options(warmup, target_accept) if method == "nuts" else None
     genome = as_path(genome)
     out = as_path(out)
     lengths = _fragment_length(as_list(fragment_length))
@@ -72,6 +78,7 @@ def fit(
     from inference.report.contents import of_fit
     from inference.report.multiqc import write_multiqc
     from inference.running.evidence import choose_store, start_reading
+    from inference.running.methods import choose_methods
     from inference.running.output import EVIDENCE, announce, staged
     from inference.running.workers import open_workers
 
@@ -89,7 +96,6 @@ def fit(
         transcripts = read_annotation(Path(annotation))
         chosen = gene_rows(transcripts.transcripts, as_list(genes)) if genes else None
         numbers = settings.count_draws(draws, len(sheet), method == "nuts", chosen is not None)
-        choices = settings.Settings(method == "nuts", *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)
         bases = read_exon_bases(genome, transcripts) if genome else None
 
         # JAX loads while the workers read.
@@ -98,6 +104,9 @@ def fit(
         from inference.abundance.studies.counts import Study
         from inference.abundance.studies.exon_tables import learn_tables
 
+        (abundance,) = choose_methods(model, priors, ["abundance"])
+        workers.require_models(abundance.modules)
+        choices = settings.Settings(abundance, nuts, *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)
         libraries = dict(reading or {})
         study: Study = (
             learn_study(transcripts, bases, libraries, lengths, scratch, workers)
@@ -141,7 +150,8 @@ def main() -> None:
     add("--exon-counts", type=Path, nargs="*", metavar="PATH", help="in place of BAMs: a table, or DEXSeq's files")
     add("--example", action="store_true", help="fit the small study that comes with isopyro")
     add("--evidence", type=Path, metavar="DIR", help="where read BAMs are kept (default: evidence/ in --out)")
-    add = parser.add_argument_group("model").add_argument
+    add = parser.add_model_options().add_argument
+    parser.add_nuts_options()
     add("--method", choices=METHODS, help="map gives fast draws round the mode (default); nuts is exact")
     add("--genes", nargs="+", metavar="ID", help="keep whole chains for these genes, and use nuts on them alone")
     add("--draws", type=int, metavar="N", help="posterior draws; 0 for none (default: 100, and 20 to 40 unpooled)")

@@ -1,25 +1,33 @@
 """PGseq's own estimate for one gene: maximum likelihood on counts by exon piece."""
 
+from functools import partial
+
+import jax
 import numpy as np
 import xarray as xr
 from scipy.special import gammaln, xlogy
 
-from inference.engines.batching import batched
-from inference.engines.mode import Mode, find_mode
+from inference.engines.batching import batched, stack
+from inference.engines.model import energy, sites_at
+from inference.engines.optimise import optimise
+from inference.engines.padding import pad, padded_libraries
 from inference.engines.traces import traced_afresh
-from models.abundance import Locus
-from models.arrays import Array
-from models.pgseq import from_roots, model
+from models import abundance
+from models.arrays import Array, Locus
 
 START_VARIANCES = np.array([0.001, 0.03, 0.3, 1.0])  # the likelihood can have several maxima
+PIECES, ISOFORMS = 16, 8  # their numbers are padded to multiples of these
 
 
-def _climb(root_abundance: Array, root_variance: Array, locus: Locus) -> tuple[Mode, tuple[Array, Array]]:
-    mode = find_mode(model, {"root_abundance": root_abundance, "root_variance": root_variance}, locus, max_steps=5000)
-    return mode, from_roots(**mode.parameters)
+def _maximum(start: dict[str, Array], locus: Locus) -> tuple[Array, Array, Array]:
+    """The log density, the abundances and the shape."""
+    model = partial(abundance.pgseq, locus)
+    mode = optimise(energy(model), start, max_steps=5000)
+    sites = sites_at(model, mode.parameters)
+    return mode.log_density, sites["abundance"]["value"], sites["bias_shape"]["value"]
 
 
-_fit = batched(_climb, double=True)
+_maxima = batched(_maximum, double=True)
 
 
 @traced_afresh()
@@ -33,22 +41,21 @@ def fit_pgseq(counts: np.ndarray, exon_length: np.ndarray, isoform_map: np.ndarr
     exposure = np.multiply.outer(depth, isoform_map * exon_length[:, None] / 1000)
     # In these units the log likelihood bends about equally in every root.
     unit = exposure.sum(axis=1)
-    padding = [(0, 0), (0, -len(exon_length) % 16), (0, -isoform_map.shape[1] % 8)]
-    scaled = np.pad(exposure / unit[:, None], padding)
-    padded = np.pad(counts, padding[:2])
-    unused = [np.zeros(0)] * 5
-    locus = Locus(padded, scaled, padded.sum(axis=0)[None], scaled, np.ones(padded.shape[1]), *unused)
-    start = np.sqrt(counts.sum(axis=1, keepdims=True) / isoform_map.shape[1] + 1) * scaled.any(axis=1)
-    stacked = Locus(*(None if field is None else np.stack([field] * len(START_VARIANCES)) for field in locus))
-    mode, (abundance, shape) = _fit(np.stack([start] * len(START_VARIANCES)), np.sqrt(START_VARIANCES), stacked)
+    libraries, pieces, isoforms = exposure.shape
+    shape = padded_libraries(libraries), pieces + -pieces % PIECES, isoforms + -isoforms % ISOFORMS
+    scaled, padded = pad(exposure / unit[:, None], shape), pad(counts, shape[:2])
+    locus = Locus(padded, scaled, padded.sum(axis=0)[None], scaled, *[None] * 4)
+    roots = np.sqrt(padded.sum(axis=1, keepdims=True) / isoforms + 1) * scaled.any(axis=1)
+    starts = stack({"root_abundance": roots, "root_variance": root} for root in np.sqrt(START_VARIANCES))
+    log_density, fitted, bias_shape = jax.device_get(_maxima(starts, locus=locus))
 
-    best = np.nanargmax(mode.log_density)
+    best = np.nanargmax(log_density)
     totals = counts.sum(axis=0)
     constant = (xlogy(counts, counts) - gammaln(counts + 1)).sum() - (xlogy(totals, totals) - gammaln(totals + 1)).sum()
     return xr.Dataset(
         {
-            "abundance": (("library", "isoform"), abundance[best, :, : unit.shape[1]] / unit),
-            "bias_shape": shape[best],
-            "log_likelihood": mode.log_density[best] + constant,
+            "abundance": (("library", "isoform"), fitted[best, :libraries, :isoforms] / unit),
+            "bias_shape": bias_shape[best],
+            "log_likelihood": log_density[best] + constant,
         }
     )

@@ -1,80 +1,49 @@
-"""The abundance model: isoforms of one locus in every library of a study.
-
-    log L = sum y log(W alpha) + sum_w [lgamma(a + Y) - lgamma(a) + a log a - (a + Y) log(a + sum_l E alpha)]
-
-with alpha = exp(log_abundance) in fragments per base, under the prior of `models.distributions.shares`.
-"""
-
-from typing import NamedTuple
+"""The abundances of one locus's isoforms in every library of a study, after PGseq."""
 
 import jax.numpy as jnp
 import numpyro
+import numpyro.distributions as dist
 
-from models.arrays import Array
-from models.distributions.fragments import TINY, ClassCounts, WindowCounts
+from models.arrays import Locus
+from models.distributions.fragments import locus_counts
 from models.distributions.shares import IsoformPrior
+from models.priors import AbundancePriors
 
-SITE = "log_abundance"
-
-
-class Locus(NamedTuple):
-    """Zeros pad every axis. Libraries of one bias group share a bias: there is one group, or one each."""
-
-    class_counts: Array  # y (library, class)
-    weights: Array  # W (library, class, isoform)
-    window_counts: Array  # Y (bias group, window)
-    exposure: Array  # E (library, window, isoform), in bases
-    bias_shape: Array  # a (window,)
-    spliced: Array  # (gene, isoform), as in `IsoformPrior`; so are the next five
-    unspliced: Array
-    precision: Array
-    concentration: Array
-    unspliced_level: Array
-    total_rate: Array | float = 0.0
-    window: Array | None = None  # (class,) the window of each class, if they nest; only simulation needs it
+MAX_LOG_SHAPE = 14.0  # of PGseq's bias: pieces with no overdispersion would send the shape to infinity
 
 
-def prior(locus: Locus) -> IsoformPrior:
-    return IsoformPrior(*(getattr(locus, name) for name in IsoformPrior.pytree_data_fields))
+def model(locus: Locus, priors: AbundancePriors) -> None:
+    """Fragments are a Poisson process, times a Gamma bias for each window.
+
+        log alpha ~ IsoformPrior                  (library, isoform), in fragments per base
+        beta_w ~ Gamma(a_w, a_w),   a_w = bases_w / (100 bias_variance)
+        y_lc ~ Poisson(beta_w(c) sum_k W_lck alpha_lk)
+        log true alpha = log alpha - e,   e_k ~ Normal(0, isoform_bias_variance)
+
+    e is the bias at the one junction or short exon that tells an isoform from its siblings. It looks just like
+    abundance and is the same in every library, so no reads can tell of it.
+
+    A variant needs the sites `log_abundance` and `counts`. Estimates are of `true_log_abundance`, if it has that.
+    """
+    prior = IsoformPrior(locus, priors.concentration, priors.spread, priors.unspliced_level, priors.total_rate)
+    log_abundance = numpyro.sample("log_abundance", prior)
+
+    bias_shape = locus.window_bases / (100 * priors.bias_variance)
+    numpyro.sample("counts", locus_counts(locus, jnp.exp(log_abundance), bias_shape), obs=locus.class_counts)
+
+    isoform_bias = numpyro.sample("isoform_bias", dist.Normal(0, 1).expand(locus.shape[1:]))
+    numpyro.deterministic("true_log_abundance", log_abundance - priors.isoform_bias_variance**0.5 * isoform_bias)
 
 
-def by_bias_group(values: Array, locus: Locus) -> Array:
-    """Sum an array (library, ...) over the libraries of each bias group."""
-    return values.reshape(len(locus.window_counts), -1, *values.shape[1:]).sum(axis=1)
+def pgseq(locus: Locus) -> None:
+    """PGseq as published: exon pieces are both classes and windows, with one shape, and there are no priors.
 
+        beta_i ~ Gamma(a, a),    y_ir ~ Poisson(beta_i w_r l_i sum_k M_ik m_rk)
 
-def rates(locus: Locus, abundance: Array) -> tuple[Array, Array]:
-    """W alpha (library, class) and Z (bias group, window)."""
-    by_window = jnp.einsum("lwk,lk->lw", locus.exposure, abundance)
-    return jnp.einsum("lck,lk->lc", locus.weights, abundance), by_bias_group(by_window, locus)
-
-
-def observe(locus: Locus, abundance: Array, simulate: bool = False) -> None:
-    """The likelihood of `abundance` (library, isoform); or, to `simulate`, new counts in place of the locus's."""
-    rate, mean_count = rates(locus, abundance)
-    windows, classes = (None, None) if simulate else (locus.window_counts, locus.class_counts)
-    totals = numpyro.sample("window_counts", WindowCounts(mean_count, locus.bias_shape), obs=windows)
-    numpyro.sample("class_counts", ClassCounts(rate, mean_count, totals, locus.window), obs=classes)
-
-
-def model(locus: Locus, simulate: bool = False) -> None:
-    observe(locus, jnp.exp(numpyro.sample(SITE, prior(locus))), simulate)
-
-
-class Allocation(NamedTuple):
-    """Where a locus's fragments go, given the abundances."""
-
-    responsibility: Array  # (library, class, isoform) the chance that a fragment came from each isoform
-    assigned: Array  # (library, isoform) fragments
-    mean_count: Array  # Z (bias group, window)
-    bias: Array  # (bias group, window) its posterior mean, (a + Y) / (a + Z)
-    biased_length: Array  # (library, isoform) bases: E summed over windows, each times its bias
-
-
-def allocate(locus: Locus, abundance: Array) -> Allocation:
-    rate, mean_count = rates(locus, abundance)
-    responsibility = locus.weights * abundance[:, None, :] / (rate[..., None] + TINY)
-    bias = (locus.bias_shape + locus.window_counts) / (locus.bias_shape + mean_count)
-    each = jnp.broadcast_to(bias, locus.exposure.shape[:2])
-    assigned = jnp.einsum("lc,lck->lk", locus.class_counts, responsibility)
-    return Allocation(responsibility, assigned, mean_count, bias, jnp.einsum("lw,lwk->lk", each, locus.exposure))
+    Its sites are the square roots of m and of 1 / a, in which a maximum at 0 is an ordinary smooth one.
+    """
+    flat = dist.ImproperUniform(dist.constraints.real, (), ())
+    abundance = numpyro.deterministic("abundance", numpyro.sample("root_abundance", flat.expand(locus.shape)) ** 2)
+    variance = numpyro.sample("root_variance", flat) ** 2 + jnp.exp(-MAX_LOG_SHAPE)
+    bias_shape = numpyro.deterministic("bias_shape", 1 / variance)
+    numpyro.sample("counts", locus_counts(locus, abundance, bias_shape), obs=locus.class_counts)

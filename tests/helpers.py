@@ -1,5 +1,7 @@
 """Small inputs, written without the code under test."""
 
+import gzip
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,19 @@ from data.example import EXAMPLE
 
 CASES = Path(__file__).parent / "cases"
 FAULTS = Path(__file__).parent / "faults"
+REFERENCE = Path(__file__).parent / "reference"
 
 
 def table(path, **options):
     return pd.read_csv(path, sep="\t", **{"index_col": 0} | options)
+
+
+def reference(name, **options):
+    return table(REFERENCE / f"{name}.tsv.gz", **options)
+
+
+def reference_json(name):
+    return json.loads(gzip.decompress((REFERENCE / f"{name}.json.gz").read_bytes()))
 
 
 def example_sheet():

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from inference.abundance.chains import Chains
-from inference.abundance.estimates import Estimates, estimate_chunk
-from inference.abundance.padding import make_chunks
-from inference.abundance.posteriors import findings_of, fit_apart
+from inference.abundance.chunks import make_chunks
+from inference.abundance.estimates import Estimates, estimate_chunk, survey_chunk
 from inference.abundance.settings import Settings
 from inference.abundance.studies.counts import Study
-from inference.learning.priors import Findings, Priors, default_priors
+from inference.learning.priors import Findings, StudyPriors, default_priors
 
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
 
@@ -36,7 +35,8 @@ class Fitted(NamedTuple):
 def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int) -> list[Findings]:
     loci, counts, *_ = study.batch(rows)
     chunks = make_chunks(loci, counts, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1)
-    return [findings_of(chunk, fit_apart(chunk, default_priors(len(counts)))) for chunk in chunks]
+    priors = default_priors(settings.method.priors, len(counts))
+    return [survey_chunk(chunk, settings.method.model, priors) for chunk in chunks]
 
 
 def _store(estimates: Estimates, place: np.ndarray, records: np.ndarray, traits: dict[str, np.ndarray]) -> None:
@@ -49,7 +49,9 @@ def _store(estimates: Estimates, place: np.ndarray, records: np.ndarray, traits:
         traits[name][at] = values[locus, isoform % values.shape[1]]
 
 
-def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, rows: np.ndarray, number: int) -> Fitted:
+def fit_batch(
+    study: Study, priors: StudyPriors, settings: Settings, scratch: Path, rows: np.ndarray, number: int
+) -> Fitted:
     loci, counts, exons, junctions = study.batch(rows)
     spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
@@ -67,7 +69,9 @@ def fit_batch(study: Study, priors: Priors, settings: Settings, scratch: Path, r
     chains = []
     for whole in np.unique(chosen):
         for chunk in make_chunks(loci, counts, chosen == whole, settings.per_sample_bias, descending=number % 2 == 1):
-            estimates = estimate_chunk(chunk, row_of[chunk.isoform], identity[chunk.members], priors, settings, whole)
+            estimates = estimate_chunk(
+                chunk, row_of[chunk.isoform], identity[chunk.members], priors, settings, bool(whole)
+            )
             _store(estimates, place_of[chunk.isoform[: chunk.distinct]], records, traits)
             chains += estimates.chains
 

@@ -1,23 +1,40 @@
-"""A chunk of loci, from counts to everything that is reported of its isoforms."""
+"""A chunk of loci, from counts to everything that is reported of its isoforms.
+
+It is fitted twice: with the libraries unpooled, and then with their isoform shares pooled.
+"""
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from inference.abundance import programs
-from inference.abundance.chains import Chains, diagnose, sample_chunk, whole_chains
-from inference.abundance.padding import Chunk
-from inference.abundance.posteriors import Posterior, bias_variances, fit_apart, fit_pooled, given_bias
-from inference.abundance.settings import CHAINS, Settings
-from inference.engines.batching import seeds
-from inference.learning.priors import Priors
-from models.isoform_bias import draw_isoform_bias
+from inference.abundance.allocation import SITE
+from inference.abundance.chains import Chains, sample_chunk
+from inference.abundance.chunks import Chunk
+from inference.abundance.programs import Fit, Survey
+from inference.abundance.settings import Settings
+from inference.engines.batching import seeds, take
+from inference.engines.devices import borrowed_device
+from inference.engines.model import Model
+from inference.learning.priors import Findings, StudyPriors, findings, unpooled_priors
+from models.arrays import Locus
+from models.priors import AbundancePriors
 
 SEPARATED = 4.0  # two isoforms are told apart if the sd of one's part in their fragments is under 1 / sqrt(this)
 MIN_GROUP_FRAGMENTS, MIN_GROUP_SHARE = 10, 0.05  # of their gene; any two isoforms with no reads look alike
-UNPOOLED, POOLED, CHECKS, ISOFORM_BIAS = range(4)  # streams of random numbers
+UNPOOLED, POOLED = range(2)  # streams of random numbers
+
+
+class Unpooled(NamedTuple):
+    """A chunk after its first fit, on the device."""
+
+    locus: Locus
+    priors: AbundancePriors
+    fitted: Fit
+    survey: Survey
 
 
 class Estimates(NamedTuple):
@@ -26,94 +43,108 @@ class Estimates(NamedTuple):
     chains: list[Chains]
 
 
-def _groups(apart: Posterior, rows: np.ndarray) -> np.ndarray:
+def rough_start(loci: Locus) -> np.ndarray:
+    """Log abundances (locus, library, isoform) with every fragment split by its weights alone."""
+    assigned = (loci.class_counts[:, :, None] @ loci.weights)[:, :, 0]
+    return np.log((assigned + 0.1) / (loci.exposure.sum(axis=2) + 1)) * loci.is_real
+
+
+def fit_unpooled(loci: Locus, model: Model, study: StudyPriors, pool: bool) -> Unpooled:
+    """Call it, and whatever takes its result, within `borrowed_device`. `pool` is for the fit that comes next."""
+    start, locus, priors = jax.device_put((rough_start(loci), loci, unpooled_priors(study, loci)))
+    fitted = programs.fit(start, locus, priors, model=model)
+    return Unpooled(locus, priors, fitted, programs.survey(fitted, locus, priors, study=study, pool=pool, model=model))
+
+
+def fit_pooled(unpooled: Unpooled, model: Model) -> Fit:
+    """The final fit, under each locus's own priors."""
+    return programs.fit(unpooled.survey.start, unpooled.locus, unpooled.survey.priors, model=model)
+
+
+@borrowed_device()
+def survey_chunk(chunk: Chunk, model: Model, study: StudyPriors) -> Findings:
+    """What the chunk's loci, each taken once, say of the priors."""
+    _, _, fitted, survey = fit_unpooled(chunk.locus, model, study, pool=True)
+    needed = fitted.parameters[SITE], fitted.assigned, survey.variance_evidence, survey.spread_evidence
+    locus, (log_abundance, *others) = take((chunk.locus, jax.device_get(needed)), slice(chunk.distinct))
+    return findings(locus, np.exp(log_abundance), *others)
+
+
+def _groups(locus: Locus, fitted: Fit, survey: Survey, rows: np.ndarray) -> np.ndarray:
     """For each isoform (locus, isoform), the least row among those that the reads cannot tell it from."""
-    assigned = apart.residuals.assigned.sum(axis=1)
-    of_gene = (apart.locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ apart.locus.spliced
+    assigned = fitted.assigned.sum(axis=1)
+    of_gene = (locus.spliced @ assigned[..., None]).swapaxes(1, 2) @ locus.spliced
     needed = np.maximum(MIN_GROUP_SHARE * np.minimum(of_gene, of_gene.swapaxes(1, 2)), MIN_GROUP_FRAGMENTS)
     deep = assigned[:, :, None] + assigned[:, None] >= needed
     spliced = (rows[:, :, None] >= 0) & (rows[:, None] >= 0)
-    locus, one, other = np.nonzero((apart.residuals.separation < SEPARATED) & deep & spliced)
-    first = locus * rows.shape[1]
-    links = coo_array((np.ones(len(locus)), (first + one, first + other)), [rows.size] * 2)
+    member, one, other = np.nonzero((survey.separation < SEPARATED) & deep & spliced)
+    first = member * rows.shape[1]
+    links = coo_array((np.ones(len(member)), (first + one, first + other)), [rows.size] * 2)
     count, component = connected_components(links, directed=False)
     least = np.full(count, rows.max())
     np.minimum.at(least, component, rows.ravel())
     return least[component].reshape(rows.shape)
 
 
-def _at_the_mode(chunk: Chunk, apart: Posterior, pooled: Posterior) -> dict[str, np.ndarray]:
+def _at_the_mode(chunk: Chunk, unpooled: Fit, survey: Survey, pooled: Fit) -> dict[str, np.ndarray]:
     """An exon table counts a fragment several times, which `scale` undoes."""
-    residuals = apart.residuals
-    exposure = chunk.locus.exposure.sum(axis=2)
+    real = np.s_[:, : chunk.libraries]
+    exposure = chunk.locus.exposure[real].sum(axis=2)
     seen = exposure > 0
     scale = chunk.lengths / np.where(seen, exposure, 1)
     return {
-        "counts": residuals.assigned * scale,
-        "length": np.where(seen, residuals.biased_length * scale, chunk.lengths),
-        "variance": residuals.variance,
-        "covariance": residuals.covariance,
-        "unpooled": np.exp(apart.log_abundance) * seen,
-        "pooled": np.exp(pooled.log_abundance) * seen,
+        "counts": unpooled.assigned[real] * scale,
+        "length": np.where(seen, unpooled.biased_length[real] * scale, chunk.lengths),
+        "variance": survey.variance[real],
+        "covariance": survey.covariance[real],
+        "unpooled": np.exp(unpooled.parameters[SITE][real]) * seen,
+        "pooled": np.exp(pooled.estimate[real]) * seen,
     }
 
 
-def _traits(apart: Posterior, pooled: Posterior) -> dict[str, np.ndarray]:
-    precision = np.median(pooled.locus.precision @ pooled.locus.spliced, axis=1)
+def _traits(chunk: Chunk, unpooled: Fit, priors: AbundancePriors, pooled: Fit) -> dict[str, np.ndarray]:
+    precision = np.median(priors.spread[:, : chunk.libraries] ** -2 @ chunk.locus.spliced, axis=1)
     return {
-        "converged": (apart.mode.converged & pooled.mode.converged)[:, None],
-        "steps": np.maximum(apart.mode.steps, pooled.mode.steps)[:, None],
-        "support": pooled.residuals.support,
+        "converged": (unpooled.converged & pooled.converged)[:, None],
+        "steps": np.maximum(unpooled.steps, pooled.steps)[:, None],
+        "support": 1 / np.diagonal(pooled.common_covariance, axis1=1, axis2=2),
         "spread": np.where(precision > 0, precision, np.nan) ** -0.5,
+        "bias_variance": priors.bias_variance[:, None],
     }
 
 
-def _draw_unpooled(apart: Posterior, own_seeds: np.ndarray, settings: Settings) -> np.ndarray:
-    wanted = settings.unpooled_draws
-    draws, _ = programs.draw(apart.log_abundance, given_bias(apart), own_seeds, wanted=wanted, draws=settings.draws)
-    return draws[..., :wanted]
-
-
-def _thinned(chains: np.ndarray, draws: int) -> np.ndarray:
-    """(locus, chain, draw, library, isoform) to this many draws (locus, library, isoform, draw), chain by chain."""
-    kept = chains[:, :, np.linspace(0, chains.shape[2] - 1, draws // CHAINS, dtype=int)]
-    return np.moveaxis(kept.reshape(len(chains), -1, *chains.shape[3:]), 1, -1)
-
-
+@borrowed_device()
 def estimate_chunk(
-    chunk: Chunk, rows: np.ndarray, identity: np.ndarray, priors: Priors, settings: Settings, chosen: bool
+    chunk: Chunk, rows: np.ndarray, identity: np.ndarray, study: StudyPriors, settings: Settings, chosen: bool
 ) -> Estimates:
     """`rows` (locus, isoform) are the annotation's, or -1. `identity` seeds each locus. `chosen` loci keep chains."""
-    apart = fit_apart(chunk, priors)
-    window_variance, whole_variance = bias_variances(chunk, apart, priors)
-    pooled = fit_pooled(chunk, apart, priors, window_variance, settings.pool)
-    records = _at_the_mode(chunk, apart, pooled)
-    traits = _traits(apart, pooled) | {"bias_variance": window_variance[:, None], "group": _groups(apart, rows)}
-    if not settings.draws:
-        return Estimates(records, traits, [])
+    model = settings.method.model
+    first = fit_unpooled(chunk.locus, model, study, settings.pool)
+    final = fit_pooled(first, model)
+    keeps_chains = chosen or (settings.nuts is not None and settings.chosen is None)
 
-    def stream(number: int) -> np.ndarray:
-        return seeds(settings.seed, number, identity)
+    def draw(fitted: Fit, priors: AbundancePriors, stream: int, wanted: int) -> tuple[jax.Array, jax.Array]:
+        options = {"unpooled": stream == UNPOOLED, "wanted": wanted, "draws": settings.draws, "model": model}
+        return programs.draw(fitted, first.locus, priors, seeds(settings.seed, stream, identity), **options)
 
-    def isoform_bias(draws: int) -> np.ndarray:
-        return draw_isoform_bias(whole_variance, stream(ISOFORM_BIAS), rows.shape[1], draws)[: chunk.distinct]
+    drawn = {}
+    if settings.draws:
+        drawn["unpooled_draws"], _ = draw(first.fitted, first.priors, UNPOOLED, settings.unpooled_draws)
+    if settings.draws and not keeps_chains:
+        drawn["pooled_draws"], drawn["acceptance"] = draw(final, first.survey.priors, POOLED, settings.draws)
+    unpooled, survey, pooled, drawn = jax.device_get((first.fitted, first.survey, final, drawn))
 
-    records["unpooled_draws"] = _draw_unpooled(apart, stream(UNPOOLED), settings)
-    mode = pooled.log_abundance[: chunk.distinct, ..., None]
-    if settings.nuts and (chosen or settings.chosen is None):
-        values, diverging = sample_chunk(chunk, pooled, stream(POOLED), settings.draws)
-        traits |= diagnose(values, diverging)
-        draws = _thinned(values, settings.draws) - mode
-    else:
-        draws, acceptance = programs.draw(
-            pooled.log_abundance, pooled.locus, stream(POOLED), wanted=settings.draws, draws=settings.draws
+    traits = _traits(chunk, unpooled, survey.priors, pooled) | {"group": _groups(chunk.locus, unpooled, survey, rows)}
+    records, chains = _at_the_mode(chunk, unpooled, survey, pooled), []
+    if keeps_chains:
+        own_seeds = seeds(settings.seed, POOLED, identity)
+        drawn["pooled_draws"], mixed, chains = sample_chunk(
+            chunk, rows, pooled, survey.priors, own_seeds, settings, chosen
         )
-        draws, traits["acceptance"] = draws[: chunk.distinct], acceptance[:, None]
-        if chosen:
-            values = np.moveaxis(draws + mode, -1, 1)[:, None]
-            diverging = np.zeros(values.shape[:3], bool)
-    records["pooled_draws"] = draws + isoform_bias(settings.draws)[:, None]
-    if not chosen:
-        return Estimates(records, traits, [])
-    by_draw = isoform_bias(values.shape[1] * values.shape[2]).swapaxes(1, 2).reshape(*values.shape[:3], 1, -1)
-    return Estimates(records, traits, whole_chains(rows, pooled, values, by_draw, diverging, stream(CHECKS)))
+        traits |= mixed
+    if "acceptance" in drawn:
+        traits["acceptance"] = drawn["acceptance"][:, None]
+    if settings.draws:
+        records["unpooled_draws"] = drawn["unpooled_draws"][:, : chunk.libraries, :, : settings.unpooled_draws]
+        records["pooled_draws"] = drawn["pooled_draws"][:, : chunk.libraries]
+    return Estimates(records, traits, chains)

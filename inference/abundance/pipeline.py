@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from inference.abundance.batch import fit_batch, survey_batch
@@ -10,15 +12,27 @@ from inference.abundance.output.results import write_results
 from inference.abundance.settings import Settings
 from inference.abundance.studies.counts import Study
 from inference.abundance.studies.regions import batch_rows, pilot_rows
-from inference.learning.priors import Priors, default_priors, learn_priors
+from inference.learning.priors import StudyPriors, default_priors, learn_priors, typical_priors
+from inference.running.methods import record
 from inference.running.workers import Shared, Workers
 
 
-def _learn_priors(study: Study, libraries: int, settings: Settings, workers: Workers) -> Priors:
+def _learn_priors(study: Study, libraries: int, settings: Settings, workers: Workers) -> StudyPriors:
     pilot = batch_rows(study.annotation, study.depth, libraries, pilot_rows(study.annotation, study.depth))
     surveys = workers.map("Learning priors", survey_batch, Shared(study), Shared(settings), pilot, range(len(pilot)))
     findings = [part for survey in surveys for part in survey]
-    return learn_priors(findings) if findings else default_priors(libraries)
+    stated = settings.method.priors
+    return learn_priors(stated, findings) if findings else default_priors(stated, libraries)
+
+
+def _learned(priors: StudyPriors, libraries: int) -> dict[str, Any]:
+    """The hyperparameters that all loci share, or that are typical of them."""
+    typical = typical_priors(priors)
+    return {
+        "concentration": typical.concentration,
+        "unspliced_level": np.resize(typical.unspliced_level, libraries),
+        "bias_variance": typical.bias_variance,
+    }
 
 
 def fit_study(
@@ -36,4 +50,5 @@ def fit_study(
     rows = batch_rows(study.annotation, study.depth, len(samples))
     shared = map(Shared, (study, priors, settings, scratch))
     batches = list(workers.map("Fitting", fit_batch, *shared, rows, range(len(rows))))
+    attributes = {**attributes, **record([settings.method], _learned(priors, len(samples)))}
     write_results(study, batches, samples, settings, attributes, draft, with_tables, workers)

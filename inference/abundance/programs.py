@@ -1,77 +1,233 @@
-"""The abundance model joined to the engines. Each program takes a chunk of loci."""
+"""An abundance model joined to the engines. Each program takes a chunk of loci, and leaves its results on the device."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from numpyro import handlers
 
-from inference.abundance.settings import CHAINS
+from data.errors import InputError
+from inference.abundance import steering
+from inference.abundance.allocation import SITE, allocate, gram, responsibilities, window_response
 from inference.engines import hmc, nuts
-from inference.engines.batching import as_key, batched
-from inference.engines.mode import Mode, find_mode, newton
-from models.abundance import SITE, Locus, model, rates
-from models.arrays import Array
-from models.curvature import curvature, in_rates
-from models.distributions.fragments import TINY, WindowCounts
-from models.residuals import Residuals, residuals
+from inference.engines.batching import as_key, batched, in_single_precision
+from inference.engines.curvature import alternating, block_hessian, covariance
+from inference.engines.model import Model, Parameters, Site, energy, initial_parameters, sites_at
+from inference.engines.optimise import optimise
+from inference.engines.sampling import NutsOptions
+from inference.learning.bias_dispersion import variance_evidence
+from inference.learning.priors import StudyPriors, locus_priors
+from inference.learning.spread import common_shares, share_scores, spread_evidence
+from models.arrays import Array, Locus
+from models.distributions.fragments import TINY, FragmentCounts, WindowCounts
+from models.priors import AbundancePriors
 
 TOLERANCE = 0.05  # fragments: how far an isoform's expected count may be from what the mode requires
 MAX_STEPS = 200
+KNOWN_BIAS = 1e9  # a shape that leaves the bias no freedom
+LEAPFROGS, FEW_LIBRARIES = (
+    4,
+    8,
+)  # beyond these, exact paths need more and shorter steps, as the fourth root of their size
+
+
+class Fit(NamedTuple):
+    """A locus at its mode."""
+
+    parameters: Parameters
+    converged: Array
+    steps: Array
+    estimate: Array  # (library, isoform) of log abundance
+    assigned: Array  # (library, isoform) fragments
+    biased_length: Array  # (library, isoform) bases
+    bias: Array  # (bias group, window) posterior mean
+    expected: Array  # Z (bias group, window)
+    common_covariance: Array  # (isoform, isoform) of a move in log abundance that all libraries make together
+
+
+class Survey(NamedTuple):
+    """What an unpooled fit says of each library by itself, and of the priors."""
+
+    variance: Array  # (library, isoform) of log abundance, given the bias that libraries share
+    covariance: Array  # (library, isoform) of log abundance with the gene's total abundance, likewise
+    separation: Array  # (isoform, isoform) the precision of one's part in the two's fragments
+    variance_evidence: Array  # (variance,)
+    spread_evidence: Array  # (gene, spread)
+    priors: AbundancePriors  # of the final fit
+    start: Array  # (library, isoform) log abundance, likewise
 
 
 class Checks(NamedTuple):
-    """For each draw of each window's count."""
+    """For ArviZ, at each draw (chain, draw, ...)."""
 
-    log_likelihood: Array
-    predicted: Array
-
-
-def rough_start(locus: Locus) -> np.ndarray:
-    """Log abundances (locus, library, isoform) with every fragment split by its weights alone."""
-    assigned = (locus.class_counts[:, :, None] @ locus.weights)[:, :, 0]
-    start = np.log((assigned + 0.1) / (locus.exposure.sum(axis=2) + 1))
-    return start * (locus.spliced + locus.unspliced).sum(axis=1, keepdims=True)
+    log_likelihood: Array  # of each window's count
+    predicted: Array  # likewise
+    prior: Array | None  # log abundances that are drawn from the prior, if it is proper
 
 
-def _single(arrays: Any) -> Any:
-    return jax.tree.map(lambda array: array.astype(jnp.float32), arrays)
+def _estimate(sites: dict[str, Site]) -> Array:
+    return sites.get("true_log_abundance", sites[SITE])["value"]
 
 
-def _fit(start: Array, locus: Locus) -> tuple[Mode, Residuals]:
-    """The density and its gradient need double precision. What only steers or describes the fit does not."""
-    single = _single(locus)
+def _given_bias(model: Model, bias: Array, known: Array = True) -> Model:
+    """The model conditioned on the `bias` that libraries share, if that is `known`. A library's own stays free."""
 
-    def rough_curvature(parameters: dict[str, Array], _: Locus) -> tuple[Array, Array]:
-        return curvature(_single(parameters), single)
+    def condition(_: str, counts: FragmentCounts, __: Array) -> tuple[FragmentCounts, None]:
+        expected, shape = counts.windows.expected, counts.windows.bias_shape
+        windows = WindowCounts(jnp.where(known, bias, 1) * expected, jnp.where(known, KNOWN_BIAS, shape))
+        return FragmentCounts(counts.rate, windows, counts.window_counts, counts.window), None
 
-    mode = find_mode(model, {SITE: start}, locus, newton(rough_curvature, locus, in_rates), TOLERANCE, MAX_STEPS)
-    return mode, residuals(_single(mode.parameters), single)
+    return handlers.reparam(model, config={"counts": condition}) if len(bias) == 1 else model
 
 
-def _centred(mode: Array, locus: Locus) -> Locus:
+def _require_sites(start: Parameters, sites: dict[str, Site], locus: Locus) -> None:
+    if SITE not in start or start[SITE].shape != locus.shape:
+        raise InputError(f"`model` must sample the site {SITE}, with the shape locus.shape")
+    if not isinstance(sites.get("counts", {}).get("fn"), FragmentCounts):
+        raise InputError("`model` must observe the site counts, under models.distributions.fragments.locus_counts")
+
+
+def _fit(start: Array, locus: Locus, priors: AbundancePriors, model: Model) -> Fit:
+    model = partial(model, locus, priors)
+    first = initial_parameters(model, {SITE: start})
+    _require_sites(first, sites := sites_at(model, first), locus)
+    objective = energy(model)
+    optimizer = steering.optimizer(steering.curvature(model, objective, sites), locus, priors.spread)
+    mode = optimise(objective, first, optimizer, tolerance=TOLERANCE, max_steps=MAX_STEPS)
+
+    sites = sites_at(model, mode.parameters)
+    counts = sites["counts"]["fn"]
+    bias = counts.posterior().mean
+    allocation = allocate(locus, jnp.exp(mode.parameters[SITE]), bias)
+    common = block_hessian(objective, mode.parameters, SITE, jnp.ones_like(locus.sequenced))
+    fitted = Fit(
+        parameters=mode.parameters,
+        converged=mode.converged,
+        steps=mode.steps.astype(jnp.int32),
+        estimate=_estimate(sites),
+        assigned=allocation.assigned,
+        biased_length=allocation.biased_length,
+        bias=bias,
+        expected=counts.windows.expected,
+        common_covariance=covariance(jnp.tensordot(locus.sequenced, common, 1)),
+    )
+    return in_single_precision(fitted)
+
+
+def _separation(locus: Locus, abundance: Array, fitted: Fit) -> Array:
+    expected = abundance * fitted.biased_length + 1e-10
+    information = gram(responsibilities(locus, abundance), locus.class_counts) / expected[:, None] / expected[..., None]
+    each = jnp.diagonal(information, axis1=1, axis2=2)
+    contrast = each[:, None] + each[..., None] - 2 * information
+    return (contrast * (expected[:, None] + expected[..., None]) ** 2).sum(axis=0)
+
+
+def _survey(
+    fitted: Fit, locus: Locus, priors: AbundancePriors, study: StudyPriors, pool: Array, model: Model
+) -> Survey:
+    abundance = jnp.exp(fitted.parameters[SITE])
+    objective = energy(_given_bias(partial(model, locus, priors), fitted.bias))
+    by_library = covariance(block_hessian(objective, fitted.parameters, SITE, alternating(len(abundance))))
+
+    response = window_response(locus, abundance, fitted.bias)
+    of_variance = variance_evidence(locus, priors.bias_variance, fitted.expected, response, fitted.common_covariance)
+    average = common_shares(locus, abundance, fitted.assigned)
+    scores = share_scores(locus, average, fitted.assigned, fitted.biased_length)
+    survey = Survey(
+        variance=jnp.diagonal(by_library, axis1=1, axis2=2),
+        covariance=(by_library * (locus.spliced.T @ locus.spliced) * abundance[:, None, :]).sum(axis=-1),
+        separation=_separation(locus, abundance, fitted),
+        variance_evidence=of_variance,
+        spread_evidence=spread_evidence(scores),
+        priors=locus_priors(study, locus, priors, of_variance, scores, pool),
+        start=jnp.where(pool * locus.is_real, jnp.log(average), fitted.parameters[SITE]),
+    )
+    return in_single_precision(survey)
+
+
+def _centred(locus: Locus, mode: Parameters) -> Locus:
     """The same posterior, with each class's rate at the mode equal to its count: single precision then suffices."""
-    scale = locus.class_counts / (rates(locus, jnp.exp(mode))[0] + TINY)
-    return locus._replace(weights=locus.weights * scale[..., None])
+    rate = jnp.einsum("lck,lk->lc", locus.weights, jnp.exp(mode[SITE]))
+    return locus._replace(weights=locus.weights * (locus.class_counts / (rate + TINY))[..., None])
 
 
-def _draw(mode: Array, locus: Locus, seed: Array, wanted: Array, draws: int) -> tuple[Array, Array]:
-    values, acceptance = hmc.draw(model, {SITE: mode}, _centred(mode, locus), as_key(seed), curvature, draws, wanted)
-    return jnp.moveaxis(values[SITE] - mode, 0, -1).astype(jnp.float16), acceptance
+def _fast_chain(model: Model, mode: Parameters, locus: Locus, seed: Array, draws: int, **options: Any) -> Any:
+    objective, sites = energy(model), sites_at(model, mode)
+    free = {SITE: locus.is_real, "isoform_bias": locus.is_real[0]} if steering.is_stock(sites) else None
+    leapfrogs = round(LEAPFROGS * max(locus.shape[0] / FEW_LIBRARIES, 1) ** 0.25)
+    curvature = steering.curvature(model, objective, sites)
+    return hmc.sample(objective, mode, as_key(seed), curvature, draws, leapfrogs=leapfrogs, free=free, **options)
 
 
-def _sample(mode: Array, locus: Locus, seed: Array, draws: int, thinning: Array = 1) -> tuple[Array, Array]:
-    values, diverging = nuts.sample(model, {SITE: mode}, locus, as_key(seed), curvature, draws, CHAINS, thinning)
-    return values[SITE], diverging
+def _draw(
+    fitted: Fit,
+    locus: Locus,
+    priors: AbundancePriors,
+    seed: Array,
+    unpooled: Array,
+    wanted: Array,
+    draws: int,
+    model: Model,
+) -> tuple[Array, Array]:
+    """Log abundances (library, isoform, draw) less those at the mode, and the rate of acceptance.
+
+    `unpooled` draws are given the biases that libraries share, which cancel in any contrast.
+    """
+    model = _given_bias(partial(model, _centred(locus, fitted.parameters), priors), fitted.bias, unpooled)
+    chain, acceptance = _fast_chain(model, fitted.parameters, locus, seed, draws, wanted=wanted)
+    estimates = jax.vmap(lambda parameters: _estimate(sites_at(model, parameters)))(chain)
+    deviations = jnp.where(unpooled, chain[SITE] - fitted.parameters[SITE], estimates - fitted.estimate)
+    return jnp.moveaxis(deviations, 0, -1).astype(jnp.float16), acceptance
 
 
-def _check(values: Array, locus: Locus, seed: Array) -> Checks:
-    mean_count = jax.vmap(jax.vmap(lambda value: rates(locus, jnp.exp(value))[1]))(values)
-    counts = WindowCounts(mean_count, locus.bias_shape)
-    return Checks(counts.log_prob(locus.window_counts), counts.sample(as_key(seed)))
+def _sample(
+    fitted: Fit,
+    locus: Locus,
+    priors: AbundancePriors,
+    seed: Array,
+    thinning: Array,
+    draws: int,
+    options: NutsOptions | None,
+    model: Model,
+) -> tuple[dict[str, Array], Parameters, Any]:
+    """Whole chains (chain, draw, ...) of every site's values and of the parameters, and the sampler's statistics.
+
+    With no `options` there is one chain of the fast sampler's, whose statistic is its rate of acceptance.
+    """
+    model, mode = partial(model, locus, priors), fitted.parameters
+    if options is None:
+        chain, stats = _fast_chain(model, mode, locus, seed, draws)
+        chains = jax.tree.map(lambda values: values[None], chain)
+    else:
+        curvature = steering.curvature(model, objective := energy(model), sites_at(model, mode))
+        chains, stats = nuts.sample(objective, mode, as_key(seed), curvature, draws, options, thinning)
+
+    def values(parameters: Parameters) -> dict[str, Array]:
+        sites = sites_at(model, parameters)
+        return {name: sites[name]["value"] for name in parameters} | {"true_log_abundance": _estimate(sites)}
+
+    return in_single_precision((jax.vmap(jax.vmap(values))(chains), chains, stats))
 
 
-fit = batched(_fit, double=True)
-draw = batched(_draw, double=False, static=("draws",))  # gives (library, isoform, draw), less the mode
-sample = batched(_sample, double=True, static=("draws",))
-check = batched(_check, double=True)
+def _check(chains: Parameters, locus: Locus, priors: AbundancePriors, seed: Array, model: Model) -> Checks:
+    model = partial(model, locus, priors)
+
+    def at_draw(parameters: Parameters, key: Array) -> Checks:
+        count_key, prior_key = jax.random.split(key)
+        windows, prior = sites_at(model, parameters)["counts"]["fn"].windows, None
+        with suppress(NotImplementedError):
+            prior = _estimate(handlers.trace(handlers.seed(model, prior_key)).get_trace())
+        return Checks(windows.log_prob(locus.window_counts), windows.sample(count_key), prior)
+
+    return in_single_precision(
+        jax.vmap(jax.vmap(at_draw))(chains, jax.random.split(as_key(seed), chains[SITE].shape[:2]))
+    )
+
+
+fit = batched(_fit, double=True, static=("model",))
+survey = batched(_survey, double=True, static=("model",))
+draw = batched(_draw, double=False, static=("draws", "model"))
+sample = batched(_sample, double=True, static=("draws", "options", "model"))
+check = batched(_check, double=True, static=("model",))

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from data.errors import InputError
+from inference.engines.sampling import CHAINS, NutsOptions
+from inference.running.methods import Method
 
 DRAWS = 100
 MAX_DRAWS = 2000
 UNPOOLED_DRAWS = (20, 40)  # least and most, by default
 TOTAL_UNPOOLED_DRAWS = 240  # over all libraries, which is what edgeR asks for
-CHAINS = 4
 CHAIN_DRAWS = 250
 
 
 class Settings(NamedTuple):
-    nuts: bool
+    method: Method
+    nuts: NutsOptions | None  # None for the fast sampler
     draws: int
     unpooled_draws: int
     pool: bool

@@ -8,9 +8,10 @@ import pandas as pd
 
 from data.tables.count_tables import CountTable
 from inference.changes.formulas.design import Design
+from inference.changes.preparation.least_squares import regress
 from inference.changes.preparation.rows import CELLS, PRIOR_DEGREES, Rows
 from inference.changes.preparation.tables import Tables
-from inference.engines.quadrature import evenly
+from inference.learning.hyperparameters import evenly
 from inference.sample_checks import (
     MIN_GENES,
     broad_depth,
@@ -21,7 +22,6 @@ from inference.sample_checks import (
     resemblance_warnings,
     resembled_labels,
 )
-from models.distributions.regression import regress
 
 NOISINESS_ROWS, PSEUDOCOUNT = 3000, 20
 COMPONENT_ROWS = 500
@@ -46,10 +46,9 @@ def noisiness(rows: Rows, design: np.ndarray) -> np.ndarray:
         weights = 1 / (total * factor)
         fitted = regress(values, weights, design)
         free = 1 - weights * ((design @ fitted.covariance) * design).sum(axis=2)
-        scale = (fitted.squares + PRIOR_DEGREES * np.median(fitted.squares) / degrees + 1e-9) / (
-            degrees + PRIOR_DEGREES
-        )
-        squares = weights * (values - fitted.coefficients @ design.T) ** 2 / scale[:, None]
+        squares = weights * (values - fitted.coefficients @ design.T) ** 2
+        by_row = squares.sum(axis=1, keepdims=True)
+        squares /= (by_row + PRIOR_DEGREES * np.median(by_row) / degrees + 1e-9) / (degrees + PRIOR_DEGREES)
         squares = squares.clip(max=STRAY * squares.sum() / free.sum())
         usual = squares.sum() / free.sum() + 1e-9
         factor *= ((squares.sum(axis=0) / usual + PSEUDOCOUNT / factor) / (free.sum(axis=0) + PSEUDOCOUNT)) ** 1.3

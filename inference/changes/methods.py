@@ -1,127 +1,101 @@
-"""The models that test log expression, behind one call."""
+"""The methods that test log expression, behind one call."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+from scipy.special import softmax
 
 from data.errors import InputError
-from inference.changes.default import analyse
+from inference.changes.effects import calls
 from inference.changes.formulas.design import Design
-from inference.changes.preparation.rows import Rows
 from inference.changes.preparation.tables import Tables
-from inference.changes.verdicts import calls
-from inference.engines.batching import take
+from inference.running.methods import Method
 
 
-class Chosen(NamedTuple):
-    """The rows of one table that NUTS is to sample."""
+class ChangeFit(NamedTuple):
+    """By table, of the rows that were tested."""
 
-    table: str
-    rows: np.ndarray  # among those tested
-    labels: xr.DataArray
-    seed: int
-
-    def of(self, tables: Tables) -> Rows:
-        return take(tables.tested_rows[self.table], self.rows)
+    calls: dict[str, pd.DataFrame]
+    rows: dict[str, Any]  # as the model takes them; a classical test has none
+    priors: dict[str, Any]
+    unit: float = 1.0  # the model's effects are this many times those of the calls
 
 
-Tested = tuple[dict[str, pd.DataFrame], xr.DataTree | None]  # calls by table, and the chains
+def _default(method: Method, tables: Tables, design: Design, threshold: float, support: np.ndarray | None) -> ChangeFit:
+    from inference.changes.default import fit_default
 
-
-def _default(
-    tables: Tables, design: Design, threshold: float, support: np.ndarray | None, chosen: Chosen | None
-) -> Tested:
     # The prior on a slope is that on the change over two sds of its covariate.
     unit = 1.0 if design.levels else 2 * design.covariates[design.column].std()
     matrix = design.matrix / np.r_[np.ones(design.matrix.shape[1] - 1), unit]
     scaled = {
         name: table._replace(added_variance=table.added_variance * unit**2) for name, table in tables.by_name.items()
     }
-    found, learned = analyse(tables._replace(by_name=scaled), matrix, threshold * unit, support)
-    for table in found.values():
+    found = fit_default(method, tables._replace(by_name=scaled), matrix, threshold * unit, support)
+    for table in found.calls.values():
         table[["log2_effect", "lower", "upper"]] /= unit
-    if chosen is None:
-        return found, None
-    from inference.changes.chains import default_chains
-
-    chains = default_chains(chosen.of(tables), matrix, learned[chosen.table], chosen.labels, chosen.seed)
-    chains["posterior"]["effect"] = chains["posterior"]["effect"] / unit
-    return found, chains
+    return ChangeFit(*found, unit)
 
 
-def _treat(tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
+def _treat(_: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
     from inference.changes.treat import treat
 
-    if chosen:
-        raise InputError("--model treat is a classical test, with no posterior for --method nuts to sample")
-    return {name: treat(rows.values, design.matrix, threshold) for name, rows in tables.tested_rows.items()}, None
+    return ChangeFit(
+        {name: treat(rows.values, design.matrix, threshold) for name, rows in tables.tested_rows.items()}, {}, {}
+    )
 
 
-def _mmdiff(tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
-    from inference.changes.mmdiff import fit_mmdiff
+def _mmdiff(method: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
+    from inference.changes.mmdiff import fit_mmdiff, observations
 
     if not design.sides.all():
-        raise InputError(
-            "--model mmdiff compares two groups and no others: --exclude the rest, or use the default model"
-        )
+        raise InputError("MMDiff compares two groups and no others: `exclude` the rest, or use the default `model`")
     covariates = design.covariates.drop(columns=design.column).assign(one=1)  # so that there is always a column
     others = pd.get_dummies(covariates, drop_first=True).to_numpy(float)
     others = others[:, others.std(axis=0) > 0]
     matrix = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2]
-    found = {}
-    tested = {
-        name: rows._replace(values=rows.values - np.median(rows.values)) for name, rows in tables.tested_rows.items()
-    }
-    for name, rows in tested.items():
-        log_factor, verdict = fit_mmdiff(rows.values, rows.error, matrix, threshold)
-        found[name] = calls(verdict).assign(log_bayes_factor=log_factor)
-    if chosen is None:
-        return found, None
-    from inference.changes.chains import mmdiff_chains
-
-    return found, mmdiff_chains(take(tested[chosen.table], chosen.rows), matrix, chosen.labels, chosen.seed)
+    found = ChangeFit({}, {}, {})
+    for name, rows in tables.tested_rows.items():
+        found.rows[name] = observations(rows.values - np.median(rows.values), rows.error, matrix)
+        found.calls[name], found.priors[name] = fit_mmdiff(method, found.rows[name], threshold)
+    return found
 
 
-def _patterns(model: str, tables: Tables, design: Design, threshold: float, chosen: Chosen | None) -> Tested:
-    from inference.changes.patterns import fit_gaga, fit_lnnmv
+def group_names(design: Design) -> pd.Index:
+    """In the order in which LNNMV and GaGa number them."""
+    return pd.Index(design.covariates[design.column].unique().tolist())
+
+
+def _patterns(method: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
+    from inference.changes.patterns import fit_gaga, fit_lnnmv, grouped
+    from models.distributions.blocks import patterns
 
     if design.levels is None or design.covariates.shape[1] > 1:
         raise InputError(
-            f"--model {model} takes groups alone: remove a batch with --adjust-batch, or use the default model"
+            "LNNMV and GaGa take groups alone: remove a batch with `adjust_batch`, or use the default `model`"
         )
-    group, names = pd.factorize(design.covariates[design.column])
-    found = {}
-    chains = None
+    names, is_gaga = group_names(design), method.name == "gaga"
+    group, contrast = names.get_indexer(design.covariates[design.column]), tuple(names.get_indexer(design.levels))
+    found = ChangeFit({}, {}, {})
     for name, rows in tables.tested_rows.items():
-        fitted = (fit_lnnmv if model == "lnnmv" else fit_gaga)(rows.values, group)
-        spelled = [
-            "|".join("=".join(names[blocks == block]) for block in np.unique(blocks)) for blocks in fitted.blocks
-        ]
-        verdict = fitted.verdict(names.get_loc(design.levels[0]), names.get_loc(design.levels[1]), threshold)
-        found[name] = calls(verdict).assign(
-            pattern=np.array(spelled)[fitted.chances.argmax(axis=1)], pattern_probability=fitted.chances.max(axis=1)
-        )
-        if chosen and name == chosen.table:
-            from inference.changes.chains import pattern_chains
-
-            chains = pattern_chains(rows.values, chosen.rows, group, fitted.prior, chosen.labels, chosen.seed)
-            chains["posterior"] = chains["posterior"].dataset.assign_coords(group=list(names))
-    return found, chains
+        found.rows[name] = grouped(rows.values, group, contrast, positive=is_gaga)
+        posterior, found.priors[name] = (fit_gaga if is_gaga else fit_lnnmv)(method, found.rows[name], threshold)
+        found.calls[name] = calls(posterior.effect)
+        if "pattern" in posterior.log_joint:
+            spelled = [
+                "|".join("=".join(names[blocks == at]) for at in np.unique(blocks)) for blocks in patterns(len(names))
+            ]
+            probability = softmax(posterior.log_joint["pattern"], axis=1)
+            found.calls[name]["pattern"] = np.array(spelled)[probability.argmax(axis=1)]
+            found.calls[name]["pattern_probability"] = probability.max(axis=1)
+    return found
 
 
 def call_changes(
-    model: str,
-    tables: Tables,
-    design: Design,
-    threshold: float,
-    support: np.ndarray | None = None,
-    chosen: Chosen | None = None,
-) -> Tested:
-    """`threshold` is the log of the fold."""
-    if model == "default":
-        return _default(tables, design, threshold, support, chosen)
-    if model in ("lnnmv", "gaga"):
-        return _patterns(model, tables, design, threshold, chosen)
-    return {"treat": _treat, "mmdiff": _mmdiff}[model](tables, design, threshold, chosen)
+    method: Method, tables: Tables, design: Design, threshold: float, support: np.ndarray | None = None
+) -> ChangeFit:
+    """`threshold` is the log of the fold, and `support` (transcript,) the precision of log abundance, if known."""
+    if method.name == "default":
+        return _default(method, tables, design, threshold, support)
+    test = {"treat": _treat, "mmdiff": _mmdiff, "lnnmv": _patterns, "gaga": _patterns}[method.name]
+    return test(method, tables, design, threshold)

@@ -1,166 +1,104 @@
-"""Plain LNNMV and GaGa: the chance of each pattern of expression over two or more groups."""
+"""LNNMV and GaGa: the probability of each pattern of expression over two groups or more."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import digamma, polygamma
-from scipy.special import softmax
+from numpyro import handlers
 
 from data.errors import InputError
-from inference.changes.verdicts import Verdict, beyond, mix
-from inference.engines.batching import batched, map_chunks, take
-from inference.engines.quadrature import evenly, log_spaced, maximise
-from models import gaga, lnnmv
-from models.arrays import Array
-from models.patterns import membership, patterns
+from inference.changes.programs import Integrator, RowPosteriors, learn, posteriors
+from inference.engines.batching import take
+from inference.engines.integrate import about_modes, integrate
+from inference.engines.model import Model, latent_sites
+from inference.engines.padding import pad_libraries
+from inference.learning.hyperparameters import evenly, filled
+from inference.running.methods import Method
+from models.arrays import Array, Groups
+from models.distributions.blocks import patterns
+from models.distributions.marginal import explicit
+from models.priors import GaGaPriors, LNNMVPriors
 
 MAX_GROUPS = 5  # which have 52 patterns
-CHUNK, PRIOR_ROWS, NODES = 512, 10_000, 40
+PRIOR_ROWS = 10_000
 
 
-class ByPattern(NamedTuple):
-    """Arrays are (row, pattern), or (row, pattern, group) for the moments of each group's mean."""
+class _PluggedIn(NamedTuple):
+    """A model whose variance is the one that each row brings."""
 
-    log_marginal: Any
-    mean: Any
-    variance: Any
+    model: Model
 
-
-class Patterned(NamedTuple):
-    prior: Any  # the model's
-    blocks: np.ndarray  # (pattern, group)
-    weights: np.ndarray  # (pattern,)
-    fitted: ByPattern
-
-    @property
-    def chances(self) -> np.ndarray:
-        return softmax(self.fitted.log_marginal + np.log(self.weights), axis=1)
-
-    def verdict(self, first: int, second: int, threshold: float) -> Verdict:
-        """On the mean of one group less that of another."""
-        differ, fitted = self.blocks[:, first] != self.blocks[:, second], self.fitted
-        mean = fitted.mean[..., first] - fitted.mean[..., second]
-        variance = fitted.variance[..., first] + fitted.variance[..., second]
-        return mix(
-            Verdict(*(field[:, differ] for field in (self.chances, mean, variance, beyond(mean, variance, threshold))))
-        )
+    def __call__(self, row: Groups, priors: LNNMVPriors) -> None:
+        handlers.substitute(self.model, {"variance": row.variance})(row, priors)
 
 
-def _lnnmv(row: lnnmv.Groups, prior: lnnmv.Prior, members: Array) -> ByPattern:
-    variance = lnnmv.variance_posterior(row, prior).mean
+def grouped(values: np.ndarray, group: np.ndarray, contrast: tuple[int, int], positive: bool) -> Groups:
+    """Rows as the models take them. The effect is the first group of the `contrast` less the second.
 
-    def one(member: Array) -> ByPattern:
-        return ByPattern(
-            lnnmv.log_marginal(row, member, variance, prior), *lnnmv.means_posterior(row, member, variance, prior)
-        )
-
-    return jax.vmap(one)(members)
-
-
-def _gaga(row: gaga.Groups, prior: gaga.Prior, members: Array) -> ByPattern:
-    def one(member: Array) -> ByPattern:
-        # The shape's posterior is close to a Gamma with these parameters, which place the nodes.
-        size = member @ row.size
-        unevenness = size @ jnp.log(jnp.where(size > 0, member @ row.total / jnp.maximum(size, 1), 1)) - row.log_total
-        concentration = prior.shape_concentration + (size.sum() - (size > 0).sum()) / 2
-        centre = concentration / (prior.shape_concentration / prior.typical_shape + unevenness)
-        low = centre * jnp.exp(-5 / concentration**0.5 - 10 / concentration)
-        high = centre * (1 + 8 / concentration**0.5)
-        nodes, log_weights = jax.lax.stop_gradient(log_spaced(low, high, NODES))
-        joint = jax.vmap(gaga.log_marginal, (None, None, 0, None))(row, member, nodes, prior)
-        joint = joint + gaga.shape_prior(prior).log_prob(nodes) + log_weights
-        chance = jax.nn.softmax(joint)
-        shape, rate = jax.vmap(gaga.means_posterior, (None, None, 0, None))(row, member, nodes, prior)
-        means = rate * jnp.exp(-digamma(shape))
-        return ByPattern(
-            jax.nn.logsumexp(joint),
-            chance @ means @ member,
-            chance @ (means**2 * polygamma(1, shape)) @ member,
-        )
-
-    return jax.vmap(one)(members)
+    `group` numbers the libraries' groups. If values must be `positive` and are not, the least is shifted to 1.
+    """
+    if group.max() >= MAX_GROUPS:
+        raise InputError(f"LNNMV and GaGa take up to {MAX_GROUPS} groups: use the default `model`")
+    if positive and values.min() <= 0:
+        values = values + 1 - values.min()
+    units = np.eye(group.max() + 1)
+    shared = pad_libraries(units[group], axis=0), units[contrast[0]] - units[contrast[1]]
+    repeated = (np.broadcast_to(array, (len(values), *array.shape)) for array in shared)
+    return Groups(pad_libraries(values, fill=1), *repeated)
 
 
-def _lnnmv_prior(parameters: Any, fixed: Any) -> lnnmv.Prior:
-    return lnnmv.Prior(parameters[0], np.e ** parameters[1], *fixed)
+def _moments(rows: Groups) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each row's mean and its variance within groups, and the number of patterns."""
+    member = rows.member[0]
+    values, member = rows.values[:, member.any(axis=1)], member[member.any(axis=1)]
+    squares = ((values - values @ member / member.sum(axis=0) @ member.T) ** 2).sum(axis=1)
+    return values.mean(axis=1), squares / np.subtract(*member.shape), len(patterns(member.shape[1]))
 
 
-def _gaga_prior(parameters: Any, _: Any) -> gaga.Prior:
-    return gaga.Prior(*np.e ** parameters[:4])
+def _plug_in_variance(row: Groups, priors: LNNMVPriors, integrator: Integrator) -> Array:
+    """casper's estimate: the posterior mean of the variance, were every group's mean known to be its average."""
+    known = {"pattern": len(priors.pattern_weights) - 1, "means": row.values @ row.member / row.member.sum(axis=0)}
+    model = handlers.substitute(explicit(partial(integrator.model, row, priors)), known)
+    if "variance" not in latent_sites(model):
+        return np.nan
+    integral = integrate(model, about_modes(model), lambda sites: sites["variance"]["value"])
+    return jnp.tensordot(jax.nn.softmax(integral.log_mass, axis=None), integral.statistics, 2)
 
 
-_MODELS: dict[str, Any] = {
-    "lnnmv": (_lnnmv, _lnnmv_prior),
-    "gaga": (_gaga, _gaga_prior),
-}
+def _fit(method: Method, integrator: Integrator, rows: Any, start: Any, names: list[str], threshold: float) -> Any:
+    free = [name for name in names if getattr(method.priors, name) is None]
+    priors = learn(integrator, take(rows, evenly(len(rows.values), PRIOR_ROWS)), start, free, tolerance=1e-12)
+    return posteriors(integrator, rows, priors, threshold), priors
 
 
-def _by_pattern(row: Any, parameters: Array, fixed: Array, members: Array, name: str) -> ByPattern:
-    function, make_prior = _MODELS[name]
-    return function(row, make_prior(parameters, fixed), members)
-
-
-def _marginal(row: Any, parameters: Array, **others: Any) -> tuple[Array, Array]:
-    """The parameters end with the patterns' log weights."""
-
-    def mixture(parameters: Array) -> Array:
-        log_marginal = _by_pattern(row, parameters, **others).log_marginal
-        return jax.nn.logsumexp(log_marginal + jax.nn.log_softmax(parameters[-len(log_marginal) :]))
-
-    return jax.value_and_grad(mixture)(parameters)
-
-
-_marginals, _fits = (batched(function, double=True, static=("name",)) for function in (_marginal, _by_pattern))
-
-
-def _fit(name: str, rows: Any, start: np.ndarray, fixed: np.ndarray, all_differ: bool) -> Patterned:
-    if rows.size.shape[1] > MAX_GROUPS:
-        raise InputError(f"--model {name} takes up to {MAX_GROUPS} groups: use the default model")
-    blocks = patterns(rows.size.shape[1])[-1 if all_differ else 0 :]
-    sample = take(rows, evenly(len(rows.size), PRIOR_ROWS))
-    options = {"fixed": fixed, "members": membership(blocks), "name": name}
-    bounds = [(value - 12, value + 12) for value in start] + [(-10, 10)] * len(blocks)
-    best = maximise(
-        lambda x: map_chunks(_marginals, CHUNK, sample, parameters=x, **options),
-        np.r_[start, np.zeros(len(blocks))],
-        bounds,
-        tolerance=1e-12,
-    )
-    fitted = map_chunks(_fits, CHUNK, rows, parameters=best, **options)
-    return Patterned(_MODELS[name][1](best, fixed), blocks, softmax(best[-len(blocks) :]), fitted)
-
-
-def _sums(values: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    member = np.eye(group.max() + 1)[group]
-    return np.ones_like(values) @ member, values @ member
-
-
-def lnnmv_groups(values: np.ndarray, group: np.ndarray) -> lnnmv.Groups:
-    size, total = _sums(values, group)
-    return lnnmv.Groups(size, total / size, ((values - (total / size)[:, group]) ** 2).sum(axis=1))
-
-
-def fit_lnnmv(values: np.ndarray, group: np.ndarray, all_differ: bool = False) -> Patterned:
-    """`values` is (row, library), and `group` numbers the libraries' groups. Each row's variance is plugged in."""
-    rows = lnnmv_groups(values, group)
-    variance = rows.squares / (len(group) - group.max() - 1)
+def fit_lnnmv(method: Method, rows: Groups, threshold: float = 0.0) -> tuple[RowPosteriors, LNNMVPriors]:
+    """As casper fits it: the prior on variances is found by moments, and each row's variance is plugged in."""
+    mean, variance, count = _moments(rows)
     degrees = 4 + 2 * variance.mean() ** 2 / (variance.var() + 1e-9 * variance.mean() ** 2)
-    start = np.array([values.mean(), np.log(values.mean(axis=1).var() + 0.01)])
-    return _fit("lnnmv", rows, start, np.array([degrees, variance.mean() * (degrees - 2) / degrees]), all_differ)
-
-
-def positive(values: np.ndarray) -> np.ndarray:
-    """Shifted, if need be, so that the least is 1."""
-    return values + (1 - values.min()) * (values.min() <= 0)
-
-
-def fit_gaga(values: np.ndarray, group: np.ndarray, all_differ: bool = False) -> Patterned:
-    """As `fit_lnnmv`. Each row's shape is integrated out."""
-    values, within = positive(values), lnnmv_groups(values, group).squares / (len(group) - group.max() - 1)
-    inverse = 1 / values.mean(axis=1)
-    start = np.log(
-        [inverse.mean() ** 2 / (inverse.var() + 1e-6), inverse.mean(), 2, np.median(1 / (inverse**2 * within + 1e-9))]
+    start = filled(
+        method.priors,
+        pattern_weights=np.ones(count),
+        degrees=degrees,
+        variance=variance.mean() * (degrees - 2) / degrees,
+        mean=mean.mean(),
+        mean_sd=np.sqrt(mean.var() + 0.01),
     )
-    return _fit("gaga", gaga.Groups(*_sums(values, group), np.log(values).sum(axis=1)), start, np.zeros(1), all_differ)
+    plugged = rows._replace(variance=Integrator(method.model).map(_plug_in_variance, rows, priors=start))
+    names = ["pattern_weights", "mean", "mean_sd"]
+    return _fit(method, Integrator(_PluggedIn(method.model)), plugged, start, names, threshold)
+
+
+def fit_gaga(method: Method, rows: Groups, threshold: float = 0.0) -> tuple[RowPosteriors, GaGaPriors]:
+    """Every hyperparameter is learned by maximum likelihood, and each row's shape is integrated out."""
+    mean, variance, count = _moments(rows)
+    start = filled(
+        method.priors,
+        pattern_weights=np.ones(count),
+        shape=np.median(1 / (variance / mean**2 + 1e-9)),
+        shape_concentration=2,
+        mean=1 / np.mean(1 / mean),
+        mean_concentration=np.mean(1 / mean) ** 2 / (np.var(1 / mean) + 1e-6),
+    )
+    return _fit(method, Integrator(method.model), rows, start, list(vars(start)), threshold)

@@ -8,69 +8,87 @@ import pandas as pd
 from data.errors import InputError, first_few
 from data.groups import shares
 from data.naming import named_rows
+from inference.changes.effects import LEVEL
 from inference.changes.formulas.design import Design
 from inference.changes.libraries import library_table, library_warnings
 from inference.changes.preparation.inputs import Inputs
 from inference.changes.preparation.tables import Table, Tables, make_tables
-from inference.changes.verdicts import LEVEL
+from inference.engines.sampling import NutsOptions, convergence_warnings
+from inference.running.methods import Method, record
 from inference.running.results import Result
 from inference.running.workers import Workers
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from inference.changes.methods import Chosen
+    from inference.changes.chains import Sampler
+
+Outcome = tuple[dict[str, pd.DataFrame], Any, "xr.DataTree | None"]  # calls by table, the priors, and the chains
 
 
-class Choices(NamedTuple):
-    model: str
+class CompareSettings(NamedTuple):
+    method: Method
     fold: float
     normalise: str
     adjust_batch: str | None
     genes: list[str]  # for NUTS
+    nuts: NutsOptions
     censoring: dict[str, Any]  # the fields of `Bounds`
     seed: int
 
 
-def _chosen(tables: Tables, choices: Choices) -> "Chosen | None":
-    if not choices.genes:
-        return None
-    import xarray as xr
+def _sampler(inputs: Inputs, settings: CompareSettings, chosen: np.ndarray | list[Any]) -> "Sampler":
+    from inference.changes.chains import Sampler
 
-    from inference.changes.methods import Chosen
+    if not len(chosen):
+        raise InputError(f"{first_few(settings.genes)} has too few fragments to be tested")
+    return Sampler(settings.nuts, settings.seed, inputs.samples.index)
+
+
+def _expression(inputs: Inputs, tables: Tables, design: Design, settings: CompareSettings) -> Outcome:
+    from inference.changes.methods import call_changes, group_names
+    from inference.engines.batching import take
 
     name, table = next(iter(tables.by_name.items()))
-    if not len(rows := np.flatnonzero(named_rows(table.labels.reset_index(), choices.genes)[table.tested])):
-        raise InputError(f"{first_few(choices.genes)} has too few fragments to be tested")
-    return Chosen(
-        name, rows, xr.DataArray(table.labels.index[table.tested][rows].to_numpy(object), dims=name[:-1]), choices.seed
+    chosen = (
+        np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested]) if settings.genes else []
     )
+    sampler = _sampler(inputs, settings, chosen) if settings.genes else None
+    support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
+    found, chains = call_changes(settings.method, tables, design, np.log(settings.fold), support), None
+    if sampler:
+        rows, ids = take(found.rows[name], chosen), table.labels.index[table.tested][chosen]
+        chains = sampler.sample(settings.method.model, rows, found.priors[name], ids, name[:-1])
+        for group in chains.children.keys() & {"posterior", "prior"}:
+            chains[group]["effect"] = chains[group]["effect"] / found.unit
+            if "means" in chains[group]:
+                chains[group] = chains[group].dataset.assign_coords(group=list(group_names(design)))
+    calls = {name: each.set_axis(np.flatnonzero(tables.by_name[name].tested)) for name, each in found.calls.items()}
+    return calls, found.priors, chains
 
 
-def _censored(
-    inputs: Inputs, tables: Tables, design: Design, choices: Choices, workers: Workers
-) -> tuple[dict[str, pd.DataFrame], "xr.DataTree | None"]:
-    from inference.changes.censored import pipeline as censored
+def _censored(inputs: Inputs, tables: Tables, design: Design, settings: CompareSettings, workers: Workers) -> Outcome:
     from inference.changes.censored.exons import read_genes
+    from inference.changes.censored.pipeline import censored_calls
+    from inference.changes.censored.subjects import make_subjects, padded_genes
     from inference.changes.censored_gene import Bounds
+    from inference.learning.hyperparameters import filled
 
     if inputs.fit is None:
-        raise InputError("the censored model needs exon counts: give it --fit, made from BAMs or with --exon-counts")
-    if not design.sides.all() or choices.fold > 1:
-        raise InputError("the censored model compares two groups and no others, with no --fold")
+        raise InputError("the censored model needs exon counts: give it a `fit`, made from BAMs or from exon counts")
+    if not design.sides.all() or settings.fold > 1:
+        raise InputError("the censored model compares two groups and no others, with no `fold`")
     genes = read_genes(inputs.fit, inputs.samples.index)
-    labels = tables.by_name["genes"].labels
-    study = censored.make_study(
-        design, tables.log_size, Bounds(**choices.censoring), choices.model == "censored-nb", len(genes), choices.seed
-    )
-    named, chains = named_rows(labels.reset_index(), choices.genes), None
-    if choices.genes:
-        from inference.changes.chains import censored_chains
-
-        if not (own := [exons for exons in genes if named[exons.gene]]):
-            raise InputError(f"{first_few(choices.genes)} has too few fragments to be tested")
-        chains = censored_chains(own, study, labels.index[[exons.gene for exons in own]], choices.seed)
-    return censored.censored_calls(genes, study, workers), chains
+    labels, chains = tables.by_name["genes"].labels, None
+    subjects = make_subjects(design, tables.log_size, Bounds(**settings.censoring), len(genes), settings.seed)
+    method = settings.method._replace(priors=filled(settings.method.priors))
+    if settings.genes:
+        named = named_rows(labels.reset_index(), settings.genes)
+        sampler = _sampler(inputs, settings, chosen := [exons for exons in genes if named[exons.gene]])
+        rows = padded_genes(chosen, subjects, np.max([exons.lengths.shape for exons in chosen], axis=0))
+        ids = labels.index[[exons.gene for exons in chosen]]
+        chains = sampler.sample(method.model, rows, method.priors, ids, "gene")
+    return censored_calls(method, genes, subjects, workers), {}, chains
 
 
 def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, design: Design) -> pd.DataFrame:
@@ -104,36 +122,31 @@ def _answer(results: dict[str, pd.DataFrame], design: Design, fold: float) -> st
     return f"Changed{size} at q < {LEVEL}: {'; '.join(counts)}. Effects are {design.direction}. {design.reading}"
 
 
-def run_comparison(inputs: Inputs, design: Design, choices: Choices, facts: dict[str, Any], workers: Workers) -> Result:
-    if choices.adjust_batch and choices.adjust_batch not in inputs.samples:
-        raise InputError(f"the sample sheet has no column called {choices.adjust_batch}")
-    batch = inputs.samples[choices.adjust_batch].to_numpy() if choices.adjust_batch else None
-    tables = make_tables(inputs.counts, design.matrix, choices.normalise, batch)
-    if choices.model.startswith("censored"):
-        calls, chains = _censored(inputs, tables, design, choices, workers)
+def run_comparison(
+    inputs: Inputs, design: Design, settings: CompareSettings, facts: dict[str, Any], workers: Workers
+) -> Result:
+    """Normalise, test every table by the chosen method, and check the libraries."""
+    if settings.adjust_batch and settings.adjust_batch not in inputs.samples:
+        raise InputError(f"the sample sheet has no column called {settings.adjust_batch}")
+    batch = inputs.samples[settings.adjust_batch].to_numpy() if settings.adjust_batch else None
+    tables = make_tables(inputs.counts, design.matrix, settings.normalise, batch)
+    if is_censored := settings.method.name.startswith("censored"):
+        calls, learned, chains = _censored(inputs, tables, design, settings, workers)
     else:
-        from inference.changes.methods import call_changes
-
-        support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
-        calls, chains = call_changes(
-            choices.model, tables, design, np.log(choices.fold), support, _chosen(tables, choices)
-        )
-        calls = {name: table.set_axis(np.flatnonzero(tables.by_name[name].tested)) for name, table in calls.items()}
+        calls, learned, chains = _expression(inputs, tables, design, settings)
     none = pd.DataFrame(columns=["log2_effect", "lower", "upper", "qvalue"], dtype=float)
-    names = [name for name in tables.by_name if name != "usage" or not choices.model.startswith("censored")]
+    names = [name for name in tables.by_name if name != "usage" or not is_censored]
     results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
 
     libraries = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column])
     warnings = [*inputs.warnings, *library_warnings(libraries, tables, design, inputs.fit)]
-    if chains is not None:
-        chains = chains.map_over_datasets(
-            lambda own: own.assign_coords(library=libraries.index.to_numpy(object)) if "library" in own.dims else own
-        )
+    warnings += convergence_warnings(chains)
     kinds = {
         name: "number" if values.dtype != "category" else f"{values.nunique()} levels"
         for name, values in design.covariates.items()
     }
     facts = facts | {"direction": design.direction, "levels": design.levels, "covariates": kinds}
+    facts |= record([settings.method], learned)
     return Result(
-        _answer(results, design, choices.fold), results | {"sample_checks": libraries}, warnings, facts, chains
+        _answer(results, design, settings.fold), results | {"sample_checks": libraries}, warnings, facts, chains
     )

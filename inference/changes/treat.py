@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import digamma, polygamma, stdtr, stdtrit
+from scipy.stats import false_discovery_control
 
-from inference.changes.verdicts import INTERVAL, benjamini_hochberg
+from inference.changes.effects import INTERVAL
 
 MAX_DEGREES = 1e9  # it stands for infinity
 
@@ -34,4 +35,4 @@ def treat(values: np.ndarray, design: np.ndarray, threshold: float) -> pd.DataFr
     p_values = stdtr(total, (np.array([[threshold], [-threshold]]) - np.abs(estimate)) / error).sum(axis=0)
     reach = stdtrit(total, (1 + INTERVAL) / 2) * error
     effects = pd.DataFrame({"log2_effect": estimate, "lower": estimate - reach, "upper": estimate + reach}) / np.log(2)
-    return effects.assign(pvalue=p_values, qvalue=benjamini_hochberg(p_values))
+    return effects.assign(pvalue=p_values, qvalue=false_discovery_control(p_values.clip(max=1)))

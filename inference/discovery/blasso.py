@@ -11,9 +11,8 @@ from scipy.stats import chi2
 
 from inference.discovery.graphs.locus import Locus
 from inference.engines.batching import batched
-from models.arrays import Array
+from models.arrays import Array, Candidates
 from models.distributions.fragments import WindowCounts
-from models.sparsity import Candidates, rates
 
 MAX_CANDIDATES = 128
 STEPS = 400  # in which the path would cover the locus's fragments, were it never to step back
@@ -56,9 +55,9 @@ def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | N
     return found if len(found) <= MAX_CANDIDATES else None
 
 
-def _trace(locus: Candidates) -> Path:
-    """For one library. Isoforms whose penalty is 0 are never chosen."""
-    counts, allowed = locus.counts[0], locus.penalty > 0
+def _trace(locus: Candidates, power: Array) -> Path:
+    """For one library. Only the isoforms that are marked as new can be chosen."""
+    counts, allowed = locus.counts[0], locus.is_new > 0
     step = counts.sum() / locus.exposure.sum(axis=0).max() / STEPS
     isoforms = len(allowed)
     moves = jnp.vstack([jnp.eye(isoforms), -jnp.eye(isoforms)])
@@ -71,8 +70,8 @@ def _trace(locus: Candidates) -> Path:
         trials = units + moves
         valid = (trials >= 0).all(axis=1) & jnp.tile(allowed, 2)
         change = step * jnp.vstack([locus.exposure.T, -locus.exposure.T]) * valid[:, None]
-        tried = jnp.where(valid, losses(rates(locus, step * units[None]) + change), jnp.inf)
-        growth = ((step * trials.clip(0)) ** locus.power - (step * units) ** locus.power).sum(axis=1)
+        tried = jnp.where(valid, losses(locus.exposure @ (step * units) + locus.noise[0] + change), jnp.inf)
+        growth = ((step * trials.clip(0)) ** power - (step * units) ** power).sum(axis=1)
         objective = tried + jnp.minimum(penalty, 1e30) * growth
         forward = tried[:isoforms].argmin()
         descends = (objective.min() < loss - TOLERANCE) & (steps > 0)

@@ -7,11 +7,12 @@ import xarray as xr
 from data.errors import InputError
 from inference.discovery.isoforms import Kept
 from inference.discovery.pipeline import Discovery
-from inference.discovery.selection import pad
+from inference.discovery.selection import SITE, padded
 from inference.discovery.structure import transcript_id
 from inference.engines.batching import stack
-from inference.engines.inference_data import sample_rows
-from models.sparsity import SITE, model
+from inference.engines.inference_data import sample_rows, with_libraries
+from inference.engines.sampling import NutsOptions
+from inference.running.methods import Method
 
 
 def _names(found: Discovery, contig: int, locus: Kept) -> tuple[str, list[str]]:
@@ -24,26 +25,25 @@ def _names(found: Discovery, contig: int, locus: Kept) -> tuple[str, list[str]]:
     return next((rows.gene_id[own.row] for own in locus.isoforms if own.row >= 0), ids[0]), [*ids, "unspliced"]
 
 
-def sparse_posterior(found: Discovery, samples: pd.Index, seed: int) -> xr.DataTree:
+def sparse_posterior(
+    found: Discovery, method: Method, samples: pd.Index, options: NutsOptions, seed: int
+) -> xr.DataTree:
     """Loci are padded to one shape. The coordinate `transcript_id` is empty in the padding."""
     if not (kept := [(contig, locus) for contig, locus in found.kept if locus.isoforms]):
         raise InputError("none of the --genes has fragments")
     events, isoforms = np.max([locus.candidates.exposure.shape for _, locus in kept], axis=0)
     genes, names = zip(*(_names(found, *own) for own in kept), strict=True)
-    data = stack(pad(locus.candidates, events, isoforms) for _, locus in kept)
-    data = data._replace(penalty=np.where(data.penalty > 0, data.penalty, 1))
-    start = np.ones((len(kept), len(samples), isoforms))
-    for own, (_, locus) in zip(start, kept, strict=True):
-        own[:, : len(locus.isoforms)] += np.transpose([isoform.fragments for isoform in locus.isoforms])
-    dimensions = {SITE: ["library", "isoform"], "event_counts": ["bias_group", "event"]}
-    chains = sample_rows(
-        model, {SITE: start}, data, xr.DataArray(np.array(genes, object), dims="gene"), dimensions, seed
-    )
-    ids = np.array([own + [""] * (isoforms - len(own)) for own in names], object)
-    chains["posterior"] = chains["posterior"].dataset.assign_coords(
-        library=samples.to_numpy(object), transcript_id=(("gene", "isoform"), ids)
-    )
-    return chains
+    loci = stack(padded(locus.candidates, events, isoforms) for _, locus in kept)
+    loci.is_new[~loci.exposure.any(axis=1)] = 1  # so that the prior keeps the padding small
+    start = np.ones((*loci.sequenced.shape, isoforms))
+    for at, (_, locus) in enumerate(kept):
+        start[at, : len(samples), : len(locus.isoforms)] += np.transpose([each.fragments for each in locus.isoforms])
+    labels = xr.DataArray(np.array(genes, object), dims="gene")
+    dimensions = {SITE: ["library", "isoform"], "counts": ["library", "event"], "bias": ["bias_group", "event"]}
+    chains = sample_rows(method.model, loci, method.priors, labels, dimensions, options, seed, start={SITE: start})
+    ids = np.array([each + [""] * (isoforms - len(each)) for each in names], object)
+    chains["posterior"] = chains["posterior"].dataset.assign_coords(transcript_id=(("gene", "isoform"), ids))
+    return with_libraries(chains, samples)
 
 
 def sparsity_paths(found: Discovery) -> pd.DataFrame:

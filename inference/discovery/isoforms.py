@@ -1,6 +1,7 @@
 """From a chromosome's loci to its isoforms, known and new, with their fragments in each library."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,18 +15,19 @@ from inference.discovery.graphs.layout import Known, Layout
 from inference.discovery.graphs.locus import MIN_FRAGMENTS, Locus
 from inference.discovery.search import REPEATS, Fitted, Found, Problem, fit, pose, propose
 from inference.discovery.selection import candidates, find_modes, map_loci
+from inference.running.methods import Method
+from models.arrays import Candidates
 from models.geometry.events import Protocol
-from models.sparsity import Candidates
 
 DEEP = 100.0  # fragments in an event, for its misfit to be put down to bias
 MAX_AT_ONCE = 64  # loci
 
 
 class Settings(NamedTuple):
+    method: Method
     protocol: Protocol
     bias_variance: float
     blasso: bool = False
-    power: float = 0.5
     chosen: np.ndarray | None = None  # by row of the annotation: its locus is kept for NUTS or for a plot
     most_loci: int | None = None  # of a chromosome, for a rough pass
 
@@ -110,14 +112,14 @@ def _describe(searched: Searched, member: Member, fragments: np.ndarray, length:
     return Isoform(member.row, strand, locus.edge[exons], fragments, length, weakest, member.confidence)
 
 
-def _as_one_library(searched: Searched, paths: list[np.ndarray], power: float) -> Candidates:
+def _as_one_library(searched: Searched, paths: list[np.ndarray]) -> Candidates:
     """For BLasso. The unspliced locus joins the noise, at the level that the search found."""
-    own = candidates(searched.problem, paths, np.ones(len(paths), bool), power)[0]
+    own = candidates(searched.problem, paths, np.ones(len(paths), bool))[0]
     unspliced = searched.fitted.abundance[len(searched.locus.known)] * searched.problem.fixed[: len(own.exposure), -1]
     return own._replace(
         counts=own.counts.sum(axis=0, keepdims=True),
         noise=own.noise.sum(axis=0, keepdims=True) + unspliced,
-        penalty=np.append(np.ones(len(paths)), 0),
+        sequenced=np.ones(1),
     )
 
 
@@ -127,8 +129,9 @@ def _by_blasso(loci: list[Searched], power: float) -> Iterator[tuple[Searched, b
     for searched in loci:
         templates = searched.locus.known + [own.path for own in searched.found]
         options.append(blasso.all_paths(searched.locus, templates) or templates)
-    posed = [_as_one_library(searched, paths, power) for searched, paths in zip(loci, options, strict=True)]
-    for searched, paths, trace in zip(loci, options, map_loci(blasso.trace_paths, posed, 1), strict=True):
+    posed = [_as_one_library(searched, paths) for searched, paths in zip(loci, options, strict=True)]
+    traces = map_loci(partial(blasso.trace_paths, power=power), posed, 1)
+    for searched, paths, trace in zip(loci, options, traces, strict=True):
         size, statistic = blasso.select(trace, REPEATS)
         known = {path.tobytes() for path in searched.locus.known}
         new = [paths[at] for at in np.flatnonzero(trace.fragments[size]) if paths[at].tobytes() not in known]
@@ -137,15 +140,15 @@ def _by_blasso(loci: list[Searched], power: float) -> Iterator[tuple[Searched, b
         yield searched._replace(found=found, fitted=fitted), trace
 
 
-def _pose_last_fit(searched: Searched, power: float) -> Posed:
+def _pose_last_fit(searched: Searched) -> Posed:
     """With the new paths, and those known ones that the search gave any abundance."""
     locus = searched.locus
     known, (unspliced,), new = np.split(searched.fitted.abundance, [len(locus.known), len(locus.known) + 1])
     rows = searched.layout.known.rows[locus.known_index]
     members = [Member(locus.known[at], rows[at], 1.0) for at in np.flatnonzero(known)]
     members += [Member(own.path, -1, own.confidence) for own in searched.found]
-    questioned = np.array([member.row < 0 for member in members], bool)
-    posed, lengths = candidates(searched.problem, [member.path for member in members], questioned, power)
+    is_new = np.array([member.row < 0 for member in members], bool)
+    posed, lengths = candidates(searched.problem, [member.path for member in members], is_new)
     depth = locus.counts.sum(axis=1, keepdims=True)
     fragments = np.concatenate([known[known > 0], new, [unspliced]]) * lengths + 0.1
     return Posed(members, posed, lengths, (depth / depth.sum() * fragments).astype(np.float32))
@@ -159,17 +162,18 @@ def find_isoforms(
     loci = [_search(layout, locus, settings) for layout, locus in laid_out]
     loci = [searched for searched in loci if searched.found or searched.locus.known]
     errors = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)])
-    traces = {}
+    traces, (_, model, priors) = {}, settings.method
     if settings.blasso:
         spliced = [at for at, searched in enumerate(loci) if len(searched.locus.donor)]
-        for at, selected in zip(spliced, _by_blasso([loci[at] for at in spliced], settings.power), strict=True):
+        for at, selected in zip(spliced, _by_blasso([loci[at] for at in spliced], priors.power), strict=True):
             loci[at], traces[at] = selected
 
-    posed = [_pose_last_fit(searched, settings.power) for searched in loci]
-    modes = map_loci(find_modes, [own.candidates for own in posed], MAX_AT_ONCE, [own.start for own in posed])
+    posed = [_pose_last_fit(searched) for searched in loci]
+    program = partial(find_modes, model=model, priors=priors)
+    modes = map_loci(program, [own.candidates for own in posed], MAX_AT_ONCE, [own.start for own in posed])
     isoforms, kept = [], []
     for at, (searched, own, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
-        columns = zip(own.members, fragments.T.astype(np.float32), own.lengths, strict=False)
+        columns = zip(own.members, fragments[: len(libraries)].T.astype(np.float32), own.lengths, strict=False)
         isoforms.append([_describe(searched, *column) for column in columns])
         if (
             settings.chosen is not None

@@ -22,6 +22,7 @@ from inference.discovery.graphs.layout import Known
 from inference.discovery.isoforms import Kept, Settings, find_isoforms
 from inference.discovery.relations import Entry, chromosome_entries
 from inference.learning.protocol import DEFAULT_LENGTH, library_strand
+from inference.running.methods import Method
 from inference.running.workers import Shared, Workers
 from models.geometry.bias import GC_LEVELS, Bias, gamma_lengths, no_bias
 from models.geometry.events import make_protocol
@@ -36,8 +37,8 @@ SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit t
 
 
 class Choices(NamedTuple):
+    method: Method
     blasso: bool
-    power: float
     chosen: np.ndarray | None  # as in `Settings`
     filters: Filters
 
@@ -127,7 +128,7 @@ def _run(
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
     names = [annotation.contigs[contig] for contig in contigs]
     shared = map(Shared, (study.libraries, study.genome, settings))
-    with workers.for_python(large=study.depth[contigs[1:]].sum() > MANY_FRAGMENTS) as own_workers:
+    with workers.for_python(study.depth[contigs[1:]].sum() > MANY_FRAGMENTS, settings.method.modules) as own_workers:
         entries, kept, misfits = zip(*own_workers.map(label, _chromosome, *shared, contigs, names, parts), strict=True)
     return Discovery(
         assemble([entry for own in entries for entry in own], annotation, study.samples, filters),
@@ -165,7 +166,7 @@ def discover_isoforms(
     guide = annotation
     if guide is None:
         guide = _run(
-            "Drafting", study, pilot, Settings(protocol, FIRST_VARIANCE), NO_FILTERS, workers
+            "Drafting", study, pilot, Settings(choices.method, protocol, FIRST_VARIANCE), NO_FILTERS, workers
         ).catalogue.annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
@@ -178,7 +179,7 @@ def discover_isoforms(
         ]
         study = study._replace(libraries=libraries)
 
-    rough = Settings(protocol, FIRST_VARIANCE, most_loci=PILOT_LOCI)
-    variance = _bias_variance(_run("Learning unevenness", study, pilot, rough, NO_FILTERS, workers).misfits)
-    settings = Settings(protocol, variance, choices.blasso, choices.power, choices.chosen)
+    rough = Settings(choices.method, protocol, FIRST_VARIANCE, most_loci=PILOT_LOCI)
+    variance = _bias_variance(_run("Learning the bias's variance", study, pilot, rough, NO_FILTERS, workers).misfits)
+    settings = Settings(choices.method, protocol, variance, choices.blasso, choices.chosen)
     return _run("Searching", study, np.flatnonzero(study.depth), settings, choices.filters, workers)

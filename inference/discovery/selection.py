@@ -1,104 +1,109 @@
 """The sparsity model on the shared engine: which candidates stay, and their fragments in each library."""
 
-from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import optax
 
+from data.errors import InputError
 from inference.discovery.search import Problem
-from inference.engines.batching import batched, chunk_size, chunks, stack, take
-from inference.engines.mode import find_mode
-from models.arrays import Array
+from inference.engines.batching import batched, chunk_size, stack, take
+from inference.engines.model import Model, Parameters, energy, initial_parameters, sites_at
+from inference.engines.optimise import optimise, plain_newton
+from inference.engines.padding import Shape, chunks_by_shape, pad, padded_libraries
+from models.arrays import Array, Candidates
+from models.distributions.fragments import TINY, FragmentCounts
 from models.geometry.events import exposures
-from models.sparsity import LOOSE, SITE, Candidates, model, resistance
+from models.priors import SparsityPriors
 
-PENALTY = 0.5  # at p = 1/2; any p costs the same at `TYPICAL_FRAGMENTS`
-TYPICAL_FRAGMENTS = 100.0
+SITE = "fragments"
 TOLERANCE, MAX_STEPS = 0.3, 150
-LEAST = 1e-6  # fragments
-SHAPES = [(128, 8), (384, 24), (1024, 64)]  # events and isoforms; beyond them, powers of 2
+MIN_FRAGMENTS = 1e-6  # at which an isoform is held, since its logarithm must stay finite
+MAX_FACTOR = 100.0  # by which one step changes an abundance
+SHAPES = [(128, 8), (384, 24), (1024, 64)]  # events and isoforms
 
 
-def candidates(
-    problem: Problem, paths: list[np.ndarray], questioned: np.ndarray, power: float
-) -> tuple[Candidates, np.ndarray]:
+def candidates(problem: Problem, paths: list[np.ndarray], is_new: np.ndarray) -> tuple[Candidates, np.ndarray]:
     """The `paths` and then the unspliced locus; and each one's effective length."""
     locus, events = problem.locus, problem.locus.counts.shape[1]
     exposure = np.c_[exposures(locus.graph, problem.protocol, paths), problem.fixed[:, -1]][:events]
     lengths = np.maximum(exposure[: 2 * locus.bins].sum(axis=0) / locus.graph.seen.sum(), 20)
     depth = locus.counts.sum(axis=1, keepdims=True) + 1e-3
-    penalty = np.where(np.append(questioned, False), PENALTY * TYPICAL_FRAGMENTS ** (0.5 - power), LOOSE)
-    noise = problem.noise[:events] / 10 * depth / depth.sum()
-    return Candidates(
-        locus.counts, exposure / lengths, noise, 1 / problem.bias_variance[:events], penalty, np.float64(power)
-    ), lengths
-
-
-def _filled(values: np.ndarray, shape: tuple[int, ...], fill: float = 0.0) -> np.ndarray:
-    padded = np.full(shape, fill, np.float32)
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
-
-
-def pad(locus: Candidates, events: int, isoforms: int) -> Candidates:
-    libraries = len(locus.counts)
-    return Candidates(
-        _filled(locus.counts, (libraries, events)),
-        _filled(locus.exposure, (events, isoforms)),
-        _filled(locus.noise, (libraries, events), 1e-9),
-        _filled(locus.bias_shape, (events,), 1),
-        _filled(locus.penalty, (isoforms,)),
-        np.float32(locus.power),
+    posed = Candidates(
+        counts=locus.counts,
+        exposure=exposure / lengths,
+        noise=problem.noise[:events] / 10 * depth / depth.sum(),
+        bias_shape=1 / problem.bias_variance[:events],
+        is_new=np.append(is_new, False),
+        sequenced=np.ones(len(depth)),
     )
+    return posed, lengths
 
 
-def _shape(events: int, isoforms: int) -> tuple[int, int]:
-    for shape in SHAPES:
-        if events <= shape[0] and isoforms <= shape[1]:
-            return shape
-    return max(1 << (events - 1).bit_length(), shape[0]), max(1 << (isoforms - 1).bit_length(), shape[1])
+def padded(locus: Candidates, events: int, isoforms: int) -> Candidates:
+    """In single precision, with this many events and isoforms."""
+    libraries, locus = padded_libraries(len(locus.counts)), Candidates(*map(np.float32, locus))
+    return Candidates(
+        counts=pad(locus.counts, (libraries, events)),
+        exposure=pad(locus.exposure, (events, isoforms)),
+        noise=pad(locus.noise, (libraries, events), 1e-9),
+        bias_shape=pad(locus.bias_shape, (events,), 1),
+        is_new=pad(locus.is_new, (isoforms,)),
+        sequenced=pad(locus.sequenced, (libraries,)),
+    )
 
 
 def map_loci(program: Callable[..., Any], loci: list[Candidates], most: int, *starts: list[np.ndarray]) -> list[Any]:
-    """A batched program on each locus, padded. `starts` are (library, isoform)."""
-    by_shape, results = defaultdict(list), [None] * len(loci)
-    for index, locus in enumerate(loci):
-        by_shape[_shape(*locus.exposure.shape)].append(index)
-    for (events, isoforms), members in by_shape.items():
-        libraries = len(loci[0].counts)
-        size = chunk_size(events * (isoforms + 4 * libraries), most)
-        # Loci of like depth need about as many steps, and a chunk takes as many as its slowest.
-        order = np.array(sorted(members, key=lambda index: loci[index].counts.sum()))
-        for chunk in chunks(order, size):
-            first = [np.stack([_filled(start[index], (libraries, isoforms)) for index in chunk]) for start in starts]
-            found = program(stack(pad(loci[index], events, isoforms) for index in chunk), *first)
-            for at, index in enumerate(chunk):
-                results[index] = take(found, at)
+    """A batched program on each locus, padded, up to `most` at a time. `starts` are (library, isoform)."""
+    if not loci:
+        return []
+    libraries, results = padded_libraries(len(loci[0].counts)), [None] * len(loci)
+    sizes = np.array([locus.exposure.shape for locus in loci])
+    order = np.argsort([locus.counts.sum() for locus in loci], kind="stable")
+
+    def length(shape: Shape) -> int:
+        return chunk_size(shape[0] * (shape[1] + 4 * libraries), most)
+
+    for shape, members in chunks_by_shape(sizes, SHAPES, order, length):
+        first = [np.stack([pad(start[at], (libraries, shape[1])) for at in members]) for start in starts]
+        found = jax.device_get(program(stack(padded(loci[at], *shape) for at in members), *first))
+        for place, at in enumerate(members):
+            results[at] = take(found, place)
     return results
 
 
-def _mode(locus: Candidates, start: Array) -> Array:
-    """The mode in the fragments themselves, by EM on the model's gradient."""
+def _em(model: Model, locus: Candidates) -> optax.GradientTransformation:
+    """EM's step for the log fragments, whatever their prior; and Newton's for any other site.
 
-    def in_fragments(locus: Candidates) -> None:
-        """NumPyro works in log fragments, whose Jacobian would keep every isoform away from 0."""
-        with numpyro.handlers.trace() as sites:
-            model(locus)
-        numpyro.factor("no_jacobian", -jnp.log(sites[SITE]["value"]).sum())
+    The energy's gradient is what pulls an isoform down, less the fragments assigned to it. EM scales it by their ratio.
+    """
 
-    def step(gradient: dict[str, Array], parameters: dict[str, Array]) -> dict[str, Array]:
-        fragments = jnp.exp(parameters[SITE])
-        change = jnp.log(jnp.maximum(1 - gradient[SITE] / (fragments * resistance(locus, fragments) + 1e-12), 0.01))
-        return {SITE: jnp.maximum(change, jnp.log(LEAST) - parameters[SITE])}
+    def step(gradient: Any, parameters: Any) -> Parameters:
+        counts, fragments = sites_at(model, parameters)["counts"], jnp.exp(parameters[SITE])
+        weight = 1 if counts["scale"] is None else counts["scale"]
+        assigned = weight * fragments * ((locus.counts / counts["fn"].rate) @ locus.exposure)
+        factor = (assigned / jnp.maximum(assigned + gradient[SITE], TINY)).clip(1 / MAX_FACTOR, MAX_FACTOR)
+        steps = {SITE: jnp.maximum(jnp.log(factor), jnp.log(MIN_FRAGMENTS) - parameters[SITE])}
+        if others := {name: value for name, value in parameters.items() if name != SITE}:
+            newton = plain_newton(lambda others: energy(model, jacobian=False)(parameters | others))
+            steps |= newton.update({name: gradient[name] for name in others}, newton.init(others), others)[0]
+        return steps
 
-    start = jnp.log(jnp.maximum(start, LEAST))
-    return jnp.exp(
-        find_mode(in_fragments, {SITE: start}, locus, optax.stateless(step), TOLERANCE, MAX_STEPS).parameters[SITE]
-    )
+    return optax.stateless(step)
 
 
-find_modes = batched(_mode, double=True)
+def _mode(locus: Candidates, start: Array, priors: SparsityPriors, model: Model) -> Array:
+    """The mode in the fragments themselves. That in their logs would keep every isoform away from 0."""
+    model = partial(model, locus, priors)
+    first = initial_parameters(model, {SITE: jnp.maximum(start, MIN_FRAGMENTS)})
+    if SITE not in first or not isinstance(sites_at(model, first).get("counts", {}).get("fn"), FragmentCounts):
+        raise InputError(f"`model` must sample the site {SITE}, and observe the site counts under event_counts")
+    mode = optimise(energy(model, jacobian=False), first, _em(model, locus), tolerance=TOLERANCE, max_steps=MAX_STEPS)
+    return sites_at(model, mode.parameters)[SITE]["value"]
+
+
+find_modes = batched(_mode, double=True, static=("model",))

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from llvmlite.binding import get_host_cpu_features
 
@@ -22,7 +23,7 @@ CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_par
 # A loaded program takes hundreds of memory mappings, and Linux kills a process that asks for over 65,530.
 MAX_LOADED = 32
 
-TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
+_TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
 _building: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 _choosing = threading.Lock()
 
@@ -42,22 +43,25 @@ def _platform(device: Any) -> str:
 @contextmanager
 def _tracing() -> Iterator[None]:
     """One thread at a time, with no collection of garbage, which a trace's many objects would keep setting off."""
-    with TRACING, ExitStack() as stack:
+    with _TRACING, ExitStack() as stack:
         if gc.isenabled():
             gc.disable()
             stack.callback(gc.enable)
         yield
 
 
-def _build(shapes: str, trace: Callable[[], Traced], device: Any) -> bytes:
+def _build(shapes: str, trace: Callable[[], Traced], device: Any) -> Any:
+    """The program serialised; or the program itself, if it calls back into Python and so cannot be stored."""
     with _tracing():
         member, lower_batch = trace()
-    name = digest(member.as_text(), member.out_tree, shapes, _platform(device))
+    name = digest(text := member.as_text(), member.out_tree, shapes, _platform(device))
     if (content := recall(name)) is None:
         with _tracing():
             lowered = lower_batch()
-        content = pickle.dumps(serialize(lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)))
-        keep(name, content)
+        program = lowered.compile(CPU_OPTIONS if device.platform == "cpu" else None)
+        if "callback" in text:
+            return lambda *arguments, **options: program(*jax.device_get(arguments), **options)
+        keep(name, content := pickle.dumps(serialize(program)))
     return content
 
 
@@ -75,4 +79,4 @@ def compiled(function: Hashable, shapes: str, trace: Callable[[], Traced], devic
     with lock:
         if (content := TRACED.get(key)) is None:
             content = TRACED[key] = _build(shapes, trace, device)
-    return _load(content, device)
+    return _load(content, device) if isinstance(content, bytes) else content

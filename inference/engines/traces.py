@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 # By function, options and shapes: the compiled program, serialised.
-TRACED: dict[Hashable, bytes] = {}
+TRACED: dict[Hashable, object] = {}
 
 
 @contextmanager

@@ -1,28 +1,29 @@
-"""How uneven a locus's coverage is once the learned bias is allowed for: the shape of its Gamma bias.
+"""How uneven a locus's coverage is once the learned bias is allowed for: the variance of its Gamma bias."""
 
-A window of b bases has the shape b / (100 v), where v is the variance of the bias over 100 bases.
-"""
-
+import jax.numpy as jnp
 import numpy as np
 
-from models.residuals import Residuals
+from models.arrays import Array, Locus
+from models.distributions.fragments import TINY
 
-VARIANCES = np.geomspace(1e-4, 2, 20)
-FREEST = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
-
-
-def bias_shape(window_bases: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
-    return np.maximum(window_bases, 100) / (100 * variance)
+VARIANCES = np.geomspace(1e-4, 2, 20)  # of the bias over 100 bases
 
 
-def variance_evidence(residuals: Residuals, window_counts: np.ndarray, window_bases: np.ndarray) -> np.ndarray:
-    """The log evidence (locus, variance), taking log(Y / Z) as normal and discounting what the fit took up.
+def variance_evidence(locus: Locus, assumed: Array, expected: Array, response: Array, covariance: Array) -> Array:
+    """The log evidence for each of the `VARIANCES`, taking log(Y / Z) as normal and discounting what the fit took up.
 
+    The fit `assumed` a variance, and has the `expected` counts Z (bias group, window). Their `response`
+    (bias group, window, isoform) is to log abundances that have this `covariance` (isoform, isoform).
     Each library's prior can move Z by about half a fragment, all in one direction. That is not bias either.
     """
-    expected = residuals.mean_count + 0.5
-    sharing = residuals.assigned.shape[1] / window_counts.shape[1]
-    noise = 1 / expected + (sharing / 2 / np.minimum(expected, window_counts + 0.5)) ** 2
-    variance = 1 / bias_shape(window_bases[:, None], VARIANCES[:, None, None, None]) + noise
-    misfit = np.log((window_counts + 0.5) / expected) ** 2 / variance
-    return -(misfit + (1 - residuals.leverage) * np.log(variance)).sum(axis=(2, 3)).T / 2
+    libraries = locus.sequenced.sum()
+    sharing = libraries if len(expected) == 1 else 1
+    response /= response.sum(axis=-1, keepdims=True) + TINY
+    assumed_noise = 100 * assumed / locus.window_bases + 1 / (expected + TINY)
+    leverage = jnp.minimum(libraries / sharing * (response @ covariance * response).sum(axis=-1) / assumed_noise, 1)
+
+    mean, count = expected + 0.5, locus.window_counts + 0.5
+    noise = 1 / mean + (sharing / 2 / jnp.minimum(mean, count)) ** 2
+    variance = 100 * VARIANCES[:, None, None] / locus.window_bases + noise
+    by_window = jnp.log(count / mean) ** 2 / variance + (1 - leverage) * jnp.log(variance)
+    return -(by_window * (expected > 0)).sum(axis=(1, 2)) / 2

@@ -1,26 +1,38 @@
-"""The priors that all loci share, learned from an unpooled fit of the pilot's loci."""
+"""The abundance model's hyperparameters, by empirical Bayes: first the study's, from a pilot, and then each locus's."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from inference.learning.bias_dispersion import FREEST, VARIANCES, variance_evidence
-from inference.learning.mixture import learn_weights
-from inference.learning.spread import SPREADS, main_directions, spread_evidence
-from models.abundance import Locus
-from models.residuals import Residuals
+from inference.engines.padding import pad_libraries
+from inference.learning.bias_dispersion import VARIANCES
+from inference.learning.mixture import learn_weights, posterior_mean
+from inference.learning.spread import SPREADS, Scores, learn_spread
+from models.arrays import Array, Locus
+from models.priors import AbundancePriors
 
 DEEP = 200  # fragments of a gene in one library, for its shares to be taken as measured
 CONCENTRATIONS = np.geomspace(0.15, 2, 40)
 DEFAULT_CONCENTRATION, DEFAULT_UNSPLICED, DEFAULT_VARIANCE = 0.5, np.log(0.02), 0.03
+MAX_BIAS_VARIANCE = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
+TELLING_BASES = 250  # what tells an isoform from its siblings is about one fragment long
+# Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
+# So beyond this many, the bias's variance falls in proportion.
+UNPOOLED_LIBRARIES = 6
 
 
-class Priors(NamedTuple):
-    concentration: float
-    unspliced_level: np.ndarray  # (library,)
-    typical_variance: float  # of the Gamma bias over 100 bases
-    variance_weights: np.ndarray  # over `VARIANCES`
-    spread_weights: np.ndarray  # over `SPREADS`
+class StudyPriors(NamedTuple):
+    """What all loci share."""
+
+    stated: AbundancePriors  # by the user; NaN where nothing was
+    concentration: Array
+    unspliced_level: Array  # (library,) padded
+    typical_variance: Array  # of the Gamma bias over 100 bases
+    variance_weights: Array  # over `VARIANCES`
+    spread_weights: Array  # over `SPREADS`
 
 
 class Findings(NamedTuple):
@@ -33,23 +45,36 @@ class Findings(NamedTuple):
     spread_evidence: np.ndarray  # (gene with several isoforms, spread)
 
 
-def default_priors(libraries: int) -> Priors:
+def _study_priors(stated: AbundancePriors, *learned: Any) -> StudyPriors:
+    """One compiled program serves whatever is stated, since what is not is NaN."""
+    stated = AbundancePriors(**{name: np.nan if value is None else value for name, value in vars(stated).items()})
+    return jax.tree.map(np.float32, StudyPriors(stated, *learned))
+
+
+def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
+    """Before anything is learned."""
     flat = (np.full(len(grid), 1 / len(grid)) for grid in (VARIANCES, SPREADS))
-    return Priors(DEFAULT_CONCENTRATION, np.full(libraries, DEFAULT_UNSPLICED), DEFAULT_VARIANCE, *flat)
+    level = pad_libraries(np.full(libraries, DEFAULT_UNSPLICED), DEFAULT_UNSPLICED)
+    return _study_priors(stated, DEFAULT_CONCENTRATION, level, DEFAULT_VARIANCE, *flat)
 
 
-def findings(locus: Locus, abundance: np.ndarray, residuals: Residuals, window_bases: np.ndarray) -> Findings:
+def findings(
+    locus: Locus, abundance: np.ndarray, assigned: np.ndarray, of_variance: np.ndarray, of_spread: np.ndarray
+) -> Findings:
+    """From a chunk's unpooled `abundance` and `assigned` fragments (locus, library, isoform), and its log evidence."""
+    is_gene, isoforms = locus.spliced.any(axis=2), locus.spliced.sum(axis=2)
+
     def by_gene(values: np.ndarray, members: np.ndarray) -> np.ndarray:
-        return (members @ values.swapaxes(1, 2))[locus.spliced.any(axis=2)]
+        return (members @ values.swapaxes(1, 2))[is_gene]
 
-    total = np.where(by_gene(residuals.assigned, locus.spliced) >= DEEP, by_gene(abundance, locus.spliced), np.nan)
+    total = np.where(by_gene(assigned, locus.spliced) >= DEEP, by_gene(abundance, locus.spliced), np.nan)
     unspliced = by_gene(abundance, locus.unspliced)
     return Findings(
-        by_gene(np.ones_like(abundance), locus.spliced)[:, 0],
-        by_gene(abundance**2, locus.spliced) / total**2,
-        np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
-        variance_evidence(residuals, locus.window_counts, window_bases),
-        spread_evidence(main_directions(residuals, locus.spliced)),
+        isoforms=isoforms[is_gene],
+        dominance=by_gene(abundance**2, locus.spliced) / total**2,
+        unspliced_level=np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
+        variance_evidence=of_variance,
+        spread_evidence=of_spread[isoforms > 1],
     )
 
 
@@ -61,14 +86,60 @@ def _concentration(isoforms: np.ndarray, dominance: np.ndarray) -> float:
     return float(CONCENTRATIONS[(misfit + 0.1 * np.log(CONCENTRATIONS / DEFAULT_CONCENTRATION) ** 2).argmin()])
 
 
-def learn_priors(parts: list[Findings]) -> Priors:
-    pooled = Findings(*map(np.concatenate, zip(*parts, strict=True)))
-    levels = np.pad(pooled.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
-    variance_weights = learn_weights(pooled.variance_evidence)
-    return Priors(
-        _concentration(pooled.isoforms, pooled.dominance),
+def learn_priors(stated: AbundancePriors, parts: list[Findings]) -> StudyPriors:
+    """From the findings of all the pilot's chunks."""
+    found = Findings(*map(np.concatenate, zip(*parts, strict=True)))
+    levels = np.pad(found.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
+    variance_weights = learn_weights(found.variance_evidence)
+    return _study_priors(
+        stated,
+        _concentration(found.isoforms, found.dominance),
         np.nanmedian(levels, axis=0),
-        float(np.exp(variance_weights @ np.log(VARIANCES.clip(max=FREEST)))),
+        np.exp(variance_weights @ np.log(VARIANCES.clip(max=MAX_BIAS_VARIANCE))),
         variance_weights,
-        learn_weights(pooled.spread_evidence),
+        learn_weights(found.spread_evidence),
+    )
+
+
+def _unpooled_variance(variance: Array, locus: Locus) -> Array:
+    sharing = locus.sequenced.sum(axis=-1) if locus.window_counts.shape[-2] == 1 else np.float32(1)
+    return variance / (sharing / UNPOOLED_LIBRARIES).clip(1)
+
+
+def typical_priors(study: StudyPriors) -> AbundancePriors:
+    """Of a locus of which nothing is known yet, with its libraries unpooled."""
+    learned = {"concentration": study.concentration, "unspliced_level": study.unspliced_level}
+    learned |= {"bias_variance": study.typical_variance, "total_rate": np.nan}
+    stated = vars(study.stated)
+    values = {name: np.where(np.isnan(stated[name]), value, stated[name]) for name, value in learned.items()}
+    return AbundancePriors(**values, spread=np.inf, isoform_bias_variance=0.0)
+
+
+def unpooled_priors(study: StudyPriors, loci: Locus) -> AbundancePriors:
+    """Of each locus of a chunk, for its first fit."""
+    typical, (length, libraries), genes = typical_priors(study), loci.sequenced.shape, loci.spliced.shape[1]
+    shapes = {"spread": (length, libraries, genes), "unspliced_level": (length, libraries)}
+    values = vars(replace(typical, bias_variance=_unpooled_variance(typical.bias_variance, loci)))
+    return AbundancePriors(**{name: np.full(shapes.get(name, length), values[name], np.float32) for name in values})
+
+
+def locus_priors(
+    study: StudyPriors, locus: Locus, unpooled: AbundancePriors, variance_evidence: Array, scores: Scores, pool: Array
+) -> AbundancePriors:
+    """Of one locus, for its final fit: the posterior means of its variances, from the evidence of its first."""
+
+    def unless_stated(name: str, learned: Array) -> Array:
+        return jnp.where(jnp.isnan(stated := getattr(study.stated, name)), learned, stated)
+
+    weights = study.variance_weights
+    variance = unless_stated(
+        "bias_variance", posterior_mean(variance_evidence, weights, VARIANCES.clip(max=MAX_BIAS_VARIANCE))
+    )
+    telling = posterior_mean(variance_evidence, weights, VARIANCES) * 100 / TELLING_BASES
+    spread = unless_stated("spread", learn_spread(scores, study.spread_weights, locus.sequenced.sum()))
+    return replace(
+        unpooled,
+        spread=jnp.where(pool & (locus.spliced.sum(axis=1) > 1), spread, jnp.inf),
+        bias_variance=jnp.where(pool, variance, _unpooled_variance(variance, locus)),
+        isoform_bias_variance=unless_stated("isoform_bias_variance", telling),
     )

@@ -6,71 +6,94 @@ I + I^2 s^2, where I is the library's part of the information, s the spread, and
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
+from inference.abundance.allocation import gene_shares, gram, responsibilities
 from inference.learning.mixture import posterior_mean
-from models.residuals import Residuals
+from models.arrays import Array, Locus
+from models.distributions.fragments import TINY
 
 SPREADS = np.geomspace(0.03, 2, 13)  # sd of a share over its mean
-DIRECTIONS = 6
-# A library may stand apart from the rest, with a spread of its own, so that a switch in one sample survives.
-APART, CHANCE_APART, MIN_CROWD = 1.0, 0.02, 4
+DIRECTIONS = 6  # of each gene
+SATURATION = 100  # fragments of a gene beyond which libraries count about alike towards its average shares
 COMMON_PRECISION = 0.25  # of m, in case the libraries say nothing of it
+# A library may be an outlier, with a spread of its own, so that a switch in one sample survives.
+OUTLIER_SPREAD, OUTLIER_PROBABILITY = 1.0, 0.02
+MIN_LIBRARIES = 4  # for one to be an outlier
+OUTLIER_ROUNDS = 3
 
 
 class Scores(NamedTuple):
-    """Of the genes that have several isoforms."""
-
-    several: np.ndarray  # (locus, gene) which these are
-    score: np.ndarray  # (such gene, library, direction)
-    information: np.ndarray
+    score: Array  # u (library, direction)
+    information: Array  # I (library, direction)
+    gene: Array  # (gene, direction) 1 for each gene's main directions
 
 
-def main_directions(residuals: Residuals, spliced: np.ndarray) -> Scores:
-    several = spliced.sum(axis=2) > 1
-    locus, member = np.nonzero(several)[0], spliced[several]
-    values, vectors = np.linalg.eigh(
-        residuals.information[locus].astype(float) * member[:, :, None] * member[:, None, :]
-    )
-    depth = residuals.assigned[locus] @ member[:, :, None] + 1e-9
-    information = depth / depth.sum(axis=1, keepdims=True) * np.maximum(values[:, None, -DIRECTIONS:], 0)
-    return Scores(several, (residuals.score[locus] * member[:, None, :]) @ vectors[..., -DIRECTIONS:], information)
+def common_shares(locus: Locus, abundance: Array, assigned: Array) -> Array:
+    """The abundances (library, isoform), were each gene's shares the same in all libraries."""
+    depth = assigned @ locus.spliced.T + TINY
+    weight = depth / (depth + SATURATION) * locus.sequenced[:, None]
+    shares = ((weight / weight.sum(axis=0))[..., None] * gene_shares(locus, abundance)).sum(axis=0)
+    return jnp.where(locus.spliced.any(axis=0), abundance @ locus.spliced.T @ shares, abundance)
 
 
-def spread_evidence(scores: Scores, apart: np.ndarray | float = 0.0) -> np.ndarray:
-    """The log evidence (gene, spread), where each library (gene, library, 1) has this chance of standing `apart`."""
-    _, score, information = scores
-    variance = SPREADS[:, None, None, None] ** 2 * (1 - apart) + apart * APART**2
+def share_scores(locus: Locus, abundance: Array, assigned: Array, biased_length: Array) -> Scores:
+    """The likelihood's gradient in the log shares at this `abundance`, with the best total for each gene."""
+    responsibility = responsibilities(locus, abundance)
+    expected = responsibility @ locus.spliced.T @ gene_shares(locus, abundance * biased_length)
+    by_class = responsibility * locus.spliced.sum(axis=0) - expected
+    information = gram(by_class.reshape(-1, locus.shape[1]), locus.class_counts.ravel())
+    # Within genes the information is block diagonal, so each of its eigenvectors belongs to one gene.
+    values, vectors = jnp.linalg.eigh(information * (locus.spliced.T @ locus.spliced))
+    gene = locus.spliced @ vectors**2 > 0.5
+    gene &= jax.lax.cumsum(gene.astype(int), axis=1, reverse=True) <= DIRECTIONS
+    depth = (assigned @ locus.spliced.T + 1e-9) * locus.sequenced[:, None]
+    score = jnp.einsum("lc,lck->lk", locus.class_counts, by_class) @ vectors
+    return Scores(score, depth / depth.sum(axis=0) @ gene * jnp.maximum(values, 0), gene * 1.0)
+
+
+def _variances(scores: Scores, variance: Array, outlier: Array) -> Array:
+    """Of each library (..., library, direction), from each gene's `variance` (..., 1, gene)."""
+    return (variance * (1 - outlier) + outlier * OUTLIER_SPREAD**2) @ scores.gene
+
+
+def spread_evidence(scores: Scores, outlier: Array = 0.0) -> Array:
+    """The log evidence (gene, spread), where each library (library, gene) is an `outlier` with this probability."""
+    score, information, gene = scores
+    variance = _variances(scores, SPREADS[:, None, None] ** 2 * jnp.ones(len(gene)), outlier)
     kept = 1 / (1 + information * variance)
-    total = (information * kept).sum(axis=2) + COMMON_PRECISION
-    own = (score**2 * variance * kept + np.log(kept)).sum(axis=2)
-    return (own + (score * kept).sum(axis=2) ** 2 / total - np.log(total)).sum(axis=2).T / 2
+    total = (information * kept).sum(axis=1) + COMMON_PRECISION
+    scatter = (score**2 * variance * kept + jnp.log(kept)).sum(axis=1)
+    return gene @ (scatter + (score * kept).sum(axis=1) ** 2 / total - jnp.log(total)).T / 2
 
 
-def _chance_apart(scores: Scores, variance: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """For each library, against the mean of the others, if the gene's squared spread is `variance` (gene, 1, 1)."""
-    _, score, information = scores
-    kept = 1 / (1 + information * (variance * (1 - apart) + apart * APART**2))
-    others = (information * kept).sum(axis=1, keepdims=True) - information * kept + COMMON_PRECISION
-    excess = score - information * ((score * kept).sum(axis=1, keepdims=True) - score * kept) / others
-    own = np.stack([variance, variance + APART**2]) + 1 / others
-    twice_log_evidence = excess**2 * own / (1 + information * own) - np.log1p(information * own)
-    near, far = twice_log_evidence.sum(axis=-1, keepdims=True) / 2
-    return expit(far - near + logit(CHANCE_APART))
+def _outlier_probability(scores: Scores, variance: Array, outlier: Array) -> Array:
+    """Of each library (library, gene) against the mean of the others, if the squared spread is `variance` (gene,)."""
+    score, information, gene = scores
+    kept = 1 / (1 + information * _variances(scores, variance, outlier))
+    others = (information * kept).sum(axis=0) - information * kept + COMMON_PRECISION
+    excess = score - information * ((score * kept).sum(axis=0) - score * kept) / others
+    either = (jnp.stack([variance, variance + OUTLIER_SPREAD**2]) @ gene)[:, None] + 1 / others
+    near, far = (excess**2 * either / (1 + information * either) - jnp.log1p(information * either)) @ gene.T / 2
+    return jax.nn.sigmoid(far - near + logit(OUTLIER_PROBABILITY))
 
 
-def precisions(residuals: Residuals, spliced: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The precision (locus, library, gene) of log shares about their mean, under the prior `weights`."""
-    scores = main_directions(residuals, spliced)
-    apart = np.zeros((*scores.score.shape[:2], 1))
-    for _ in range(3 if apart.shape[1] >= MIN_CROWD else 0):
-        variance = posterior_mean(spread_evidence(scores, apart), weights, SPREADS**2)
-        apart = _chance_apart(scores, variance[:, None, None], apart)
-        apart *= apart > 0.5
+def learn_spread(scores: Scores, weights: Array, libraries: Array) -> Array:
+    """The sd (library, gene) of log shares about their mean, under the prior `weights` over the `SPREADS`."""
+
+    def find_outliers(_: int, outlier: Array) -> Array:
+        variance = posterior_mean(spread_evidence(scores, outlier), weights, SPREADS**2)
+        probability = _outlier_probability(scores, variance, outlier)
+        return probability * (probability > 0.5) * (libraries >= MIN_LIBRARIES)
+
+    outlier = jnp.zeros((len(scores.score), len(scores.gene)))
+    if len(outlier) >= MIN_LIBRARIES:
+        outlier = jax.lax.fori_loop(0, OUTLIER_ROUNDS, find_outliers, outlier)
     # Two values that lie a fraction s either side of their mean lie arctanh(s) either side of their mean log.
     log_variances = np.arctanh(np.minimum(SPREADS, 0.99)) ** 2
-    variance = posterior_mean(spread_evidence(scores, apart), weights, log_variances)
-    precision = np.zeros((*scores.several.shape, apart.shape[1]), np.float32)
-    precision[scores.several] = 1 / (variance[:, None] + apart[..., 0] * log_variances[-1])
-    return precision.swapaxes(1, 2).copy()
+    return jnp.sqrt(
+        posterior_mean(spread_evidence(scores, outlier), weights, log_variances) + outlier * log_variances[-1]
+    )

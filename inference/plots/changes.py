@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from inference.changes.effects import LEVEL
 from inference.changes.libraries import principal_components
-from inference.changes.verdicts import LEVEL
 from inference.plots.canvas import GREY, Figure, canvas, colour, plain
 from inference.running.results import Result
 

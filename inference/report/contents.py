@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from inference.changes.verdicts import LEVEL
+from inference.changes.effects import LEVEL
 from inference.report.page import Contents
 from inference.running.results import Result
 

@@ -6,16 +6,31 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
 from data.errors import InputError
 from inference import __version__
+from inference.engines.sampling import TARGET_ACCEPT, WARMUP
 
 # The cores are shared out among tasks, so no library needs threads of its own.
 ONE_THREAD = dict.fromkeys(["PJRT_NPROC", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1")
+
+
+class _Assignments(argparse.Action):
+    """NAME=VALUE words as a dict. A value is a number, or several with commas between."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, words: Any, _: Any = None) -> None:
+        stated = vars(options).setdefault(self.dest, {})
+        for word in words:
+            name, _, text = word.partition("=")
+            try:
+                numbers = [float(number) for number in text.split(",")]
+            except ValueError:
+                parser.error(f"argument --priors: {word} is not NAME=NUMBER")
+            stated[name.replace("-", "_")] = numbers if len(numbers) > 1 else numbers[0]
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,6 +46,21 @@ class Parser(argparse.ArgumentParser):
         add("--scheduler", metavar="ADDRESS", help="of a dask cluster that shares this machine's files")
         add("--no-report", dest="report", action="store_false", help="skip report.html")
         add("--seed", type=int, metavar="N", help="of the random numbers (default: 0)")
+
+    def add_model_options(self, stock: Sequence[str] = (), many: bool = False) -> Any:
+        """`--model`, which may be one of the `stock` names, and `--priors`. Return their group."""
+        group = self.add_argument_group("model")
+        choices = "".join(f"{name}, " for name in stock) + "or " * bool(stock)
+        group.add_argument(
+            "--model", nargs="+" if many else None, help=f"{choices}your own, as package.module:function"
+        )
+        group.add_argument("--priors", nargs="+", action=_Assignments, metavar="NAME=VALUE", help="hyperparameters")
+        return group
+
+    def add_nuts_options(self) -> None:
+        add = self.add_argument_group("nuts").add_argument
+        add("--warmup", type=int, metavar="N", help=f"transitions of each chain (default: {WARMUP})")
+        add("--target-accept", type=float, metavar="P", help=f"raise it if chains diverge (default: {TARGET_ACCEPT})")
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see --help)\n")
@@ -53,7 +83,7 @@ def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]
     given = {
         name: value if isinstance(value, plain) else type(value).__name__
         for name, value in options.items()
-        if value is not None
+        if value is not None and name not in ("model", "priors")
     }
     versions = {name: version(name) for name in ("jax", "numpyro", "optax", "numba")}
     return {
@@ -74,6 +104,7 @@ def run(parser: Parser, function: Callable[..., Any]) -> None:
     """Call `function` with the command line's options. A fault in them or in a file is one line and exit 1."""
     options = vars(parser.parse_args())
     configure_process()
+    sys.path.append(str(Path.cwd()))  # for --model. It comes last, so that it hides no package
     log = logging.getLogger("isopyro")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

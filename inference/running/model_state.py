@@ -1,7 +1,7 @@
 """Whether another process has the models that this one has, which may have been patched or edited since import."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from inspect import unwrap
 from typing import Any
@@ -24,11 +24,17 @@ def _definitions(namespace: dict[str, Any], module: str) -> Iterator[object]:
             yield name, describe(value)
 
 
-def _fingerprint(modules: list[str]) -> str:
-    return digest(*(part for name in modules for part in _definitions(vars(import_module(name)), name)))
+def _fingerprint(modules: list[str]) -> str | None:
+    try:
+        return digest(*(part for name in modules for part in _definitions(vars(import_module(name)), name)))
+    except ImportError:
+        return None
 
 
-def has_our_models(submit: Callable[..., Any]) -> bool:
-    """`submit` is an executor's. Only the modules of `models` that this process has loaded can differ."""
-    modules = sorted(name for name in list(sys.modules) if name.startswith("models."))
+def has_our_models(submit: Callable[..., Any], others: Iterable[str] = ()) -> bool:
+    """`submit` is an executor's. Of `models`, only the modules that this process has loaded can differ.
+
+    `others` are the modules of users' models. One in `__main__` is sent whole, and needs no check.
+    """
+    modules = sorted({name for name in list(sys.modules) if name.startswith("models.")} | set(others) - {"__main__"})
     return not modules or submit(_fingerprint, modules).result() == _fingerprint(modules)

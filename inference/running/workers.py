@@ -94,12 +94,17 @@ class Workers(NamedTuple):
         futures = [self.submit(_call, self.device, function, *call) for call in calls][::-1]
         return (futures.pop().result() for _ in progress(range(len(futures)), label))
 
+    def require_models(self, modules: Sequence[str]) -> None:
+        """Refuse a cluster whose workers lack these `modules` of the user's, or have other models than this process."""
+        if self.remote and not has_our_models(self.submit, modules):
+            raise InputError("the cluster's workers have other models than this Python: restart whichever is stale")
+
     @contextmanager
-    def for_python(self, large: bool) -> Iterator["Workers"]:
+    def for_python(self, large: bool, modules: Sequence[str] = ()) -> Iterator["Workers"]:
         """Workers for tasks that run mostly Python, which threads can only take in turns.
 
         They are processes if the work is `large` enough to repay the seconds that those take to start, and
-        unless a model has been changed in this one, where they would not see it.
+        unless a model has been changed in this one, where they would not see it. `modules` hold the user's models.
         """
         if not large or self.remote or self.threads == 1 or _platform(self.device) not in (None, "cpu"):
             yield self
@@ -109,7 +114,7 @@ class Workers(NamedTuple):
         settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
         pool = ProcessPoolExecutor(min(self.threads, MAX_PROCESSES), timeout=IDLE_SECONDS, env=settings)
         try:
-            yield self._replace(submit=pool.submit, device=None) if has_our_models(pool.submit) else self
+            yield self._replace(submit=pool.submit, device=None) if has_our_models(pool.submit, modules) else self
         finally:
             pool.shutdown(kill_workers=True)
 
@@ -145,6 +150,4 @@ def open_workers(threads: int | None = None, device: str | None = None, schedule
             yield Workers(pool.submit, threads, device, remote=False)
         else:
             client = stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler
-            if not has_our_models(submit := partial(client.submit, pure=False)):
-                raise InputError("the cluster's workers have other models than this Python: restart whichever is stale")
-            yield Workers(submit, threads, _platform(device), remote=True)
+            yield Workers(partial(client.submit, pure=False), threads, _platform(device), remote=True)

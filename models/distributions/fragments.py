@@ -1,16 +1,12 @@
-"""Fragments as a Poisson process times a Gamma bias per window, with the bias integrated out.
-
-    beta_w ~ Gamma(a_w, a_w),   y_lc ~ Poisson(beta_w(c) r_lc),   Z_w = the sum of the rates r_lc in window w
-
-The joint law of the counts y is that of each window's total Y_w, times that of the counts given the totals.
-"""
+"""Fragments as a Poisson process times a Gamma bias per window, with the bias integrated out."""
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jax.scipy.special import gammaln, xlogy
-from numpyro.distributions import Distribution, constraints
 
-from models.arrays import Array
+from models.arrays import Array, Candidates, Locus
+from models.distributions.marginal import Marginal
 
 TINY = 1e-30  # keeps the logarithms of padding finite
 
@@ -42,57 +38,87 @@ def _by_added(change: Array, _: Array, count: Array, mean: Array, added: Array) 
 _count_term.defjvps(_by_count, _by_mean, _by_added)
 
 
-class WindowCounts(Distribution):
-    """Y ~ negative binomial with mean Z and shape a, so with variance Z + Z^2 / a. Y may be fractional."""
-
-    arg_constraints = {"mean_count": constraints.nonnegative, "bias_shape": constraints.positive}  # noqa: RUF012
-    support = constraints.nonnegative
-
-    def __init__(self, mean_count: Array, bias_shape: Array) -> None:
-        self.mean_count, self.bias_shape = mean_count, bias_shape
-        super().__init__(jnp.broadcast_shapes(mean_count.shape, bias_shape.shape), validate_args=False)
-
-    def log_prob(self, value: Array) -> Array:
-        """The value at Z = Y less a deviance, so that single precision keeps the part that varies with Z."""
-        shape, total = self.bias_shape, self.bias_shape + value
-        saturated = gammaln(total) - gammaln(shape) - gammaln(value + 1)
-        saturated += xlogy(value, value / total + TINY) - shape * jnp.log1p(value / shape)
-        return saturated + (_count_term(value, self.mean_count, TINY) - _count_term(value, self.mean_count, shape))
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        bias_key, count_key = jax.random.split(key)
-        bias = jax.random.gamma(bias_key, self.bias_shape, sample_shape + self.batch_shape) / self.bias_shape
-        return jax.random.poisson(count_key, bias * self.mean_count)
+def _saturated(count: Array, shape: Array) -> Array:
+    """The log probability of a negative binomial count whose mean is that count."""
+    total = shape + count
+    factorials = gammaln(total) - gammaln(shape) - gammaln(count + 1)
+    return factorials + xlogy(count, count / total + TINY) - shape * jnp.log1p(count / shape)
 
 
-class ClassCounts(Distribution):
-    """y (library, class) given Y: multinomial within each window, with the chances r_lc / Z_w.
+class WindowCounts(Marginal):
+    """Y ~ Poisson(beta Z) with beta ~ Gamma(a, a): negative binomial, with variance Z + Z^2 / a.
 
-    `log_prob` leaves out terms that depend on the counts alone, so a class's rates may lack a common factor.
-    It holds whether or not classes nest in windows. `sample` needs them to: `window` (class,) says how.
+    Y may be fractional. `log_prob` is its value at Z = Y less a deviance, so that single precision keeps the part
+    that varies with Z.
     """
 
-    arg_constraints = {"rate": constraints.nonnegative}  # noqa: RUF012
-    support = constraints.independent(constraints.nonnegative, 2)
-    pytree_data_fields = ("rate", "mean_count", "window_counts", "window")
+    latent = "bias"
+    support = dist.constraints.nonnegative
+    pytree_data_fields = ("expected", "bias_shape")
 
-    def __init__(self, rate: Array, mean_count: Array, window_counts: Array, window: Array | None) -> None:
-        self.rate = rate
-        self.mean_count = mean_count
-        self.window_counts = window_counts
-        self.window = window
-        super().__init__(event_shape=rate.shape, validate_args=False)
+    def __init__(self, expected: Array, bias_shape: Array) -> None:
+        self.expected, self.bias_shape = expected, bias_shape
+        super().__init__(jnp.broadcast_shapes(jnp.shape(expected), jnp.shape(bias_shape)), validate_args=False)
+
+    @property
+    def prior(self) -> dist.Distribution:
+        return dist.Gamma(self.bias_shape, self.bias_shape).expand(self.batch_shape)
+
+    def given(self, latent: Array) -> dist.Distribution:
+        return dist.Poisson(latent * self.expected, validate_args=False)
+
+    def posterior(self, value: Array) -> dist.Gamma:
+        return dist.Gamma(self.bias_shape + value, self.bias_shape + self.expected)
 
     def log_prob(self, value: Array) -> Array:
-        return _count_term(value, self.rate, TINY).sum() - _count_term(self.window_counts, self.mean_count, TINY).sum()
+        deviance = _count_term(value, self.expected, self.bias_shape) - _count_term(value, self.expected, TINY)
+        return _saturated(value, self.bias_shape) - deviance
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+
+class FragmentCounts(Marginal):
+    """y_lc ~ Poisson(beta_w(c) rate_lc) over (library, class), where beta is the bias of the `windows`:
+
+        log p = sum y log rate + sum_w [lgamma(a + Y) - lgamma(a) + a log a - (a + Y) log(a + Z)] + constant
+
+    The constant depends on the counts alone, so a class's rates may lack a common factor. Y are the `window_counts`.
+    `log_prob` holds whether or not classes nest in windows. `sample` needs them to: `window` (class,) says how.
+    """
+
+    latent = "bias"
+    support = dist.constraints.independent(dist.constraints.nonnegative, 2)
+    pytree_data_fields = ("rate", "windows", "window_counts", "window")
+
+    def __init__(self, rate: Array, windows: WindowCounts, window_counts: Array, window: Array | None) -> None:
+        self.rate, self.windows, self.window_counts, self.window = rate, windows, window_counts, window
+        super().__init__(event_shape=rate.shape, validate_args=False)
+
+    @property
+    def prior(self) -> dist.Distribution:
+        return self.windows.prior
+
+    def given(self, latent: Array) -> dist.Distribution:
         if self.window is None:
-            raise ValueError("classes can be drawn only if the locus says which window holds each")
-        groups, windows = self.mean_count.shape
-        member = self.window == jnp.arange(windows)[:, None]
-        rate = self.rate.reshape(groups, 1, -1, len(self.window)) * member[:, None, :]
-        chance = rate.reshape(groups, windows, -1) / (self.mean_count[..., None] + TINY)
-        totals = self.window_counts.astype(chance.dtype)
-        counts = jax.random.multinomial(key, totals, chance, shape=sample_shape + chance.shape)
-        return counts.sum(axis=-2).reshape(sample_shape + self.event_shape)
+            raise NotImplementedError("fragments can be drawn only if the locus says which window holds each class")
+        return dist.Poisson(latent[:, self.window] * self.rate, validate_args=False)
+
+    def posterior(self, value: Array = None) -> dist.Gamma:
+        return self.windows.posterior(self.window_counts)
+
+    def log_prob(self, value: Array) -> Array:
+        counts, shape = self.window_counts, self.windows.bias_shape
+        by_window = _saturated(counts, shape) - _count_term(counts, self.windows.expected, shape)
+        return _count_term(value, self.rate, TINY).sum() + by_window.sum()
+
+
+def locus_counts(locus: Locus, abundance: Array, bias_shape: Array) -> FragmentCounts:
+    """The law of a locus's fragments, for `abundance` (library, isoform) in fragments per base."""
+    rate = jnp.einsum("lck,lk->lc", locus.weights, abundance)
+    expected = locus.by_bias_group(jnp.einsum("lwk,lk->lw", locus.exposure, abundance))
+    return FragmentCounts(rate, WindowCounts(expected, bias_shape), locus.window_counts, locus.window)
+
+
+def event_counts(locus: Candidates, fragments: Array) -> FragmentCounts:
+    """The law of a splice graph's counts, for `fragments` (library, isoform). Each event is a window of its own."""
+    rate = (locus.sequenced[:, None] * fragments) @ locus.exposure.T + locus.noise
+    windows = WindowCounts(rate.sum(axis=0, keepdims=True), locus.bias_shape)
+    return FragmentCounts(rate, windows, locus.counts.sum(axis=0, keepdims=True), jnp.arange(rate.shape[1]))

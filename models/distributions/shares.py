@@ -6,15 +6,17 @@ A gene has the total T in each library, and the unspliced abundance u:
     log(u / T) ~ Logistic(unspliced_level, 1)
 
 Separate Gammas would add half a fragment for each library, and many libraries would then outweigh their shared bias.
-The gene's isoform shares are Dirichlet(concentration) in each library whose `precision` is 0. The others are
-pooled: their log shares scatter normally with that precision, and their weighted mean gives Dirichlet shares.
+The gene's isoform shares are Dirichlet(concentration) in each library whose `spread` is infinite. The others
+are pooled: their log shares scatter normally with that sd, and their weighted mean gives Dirichlet shares.
 """
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution, constraints
 
-from models.arrays import Array
+from models.arrays import Array, Locus
+from models.distributions.fragments import TINY
 
 TOTAL_SHAPE = 0.5  # Jeffreys' prior for a Poisson rate
 
@@ -25,75 +27,83 @@ def pooling_weights(precision: Array) -> Array:
 
 
 class IsoformPrior(Distribution):
-    """`spliced` and `unspliced` (gene, isoform) mark each gene's isoforms. Isoforms of no gene are padding.
+    """Over a locus's cells (library, isoform). Those of the padding are standard normal.
 
-    `log_prob` is up to a constant that depends on the parameters. `sample` needs a positive `total_rate`.
+    `spread` is (library, gene) and `unspliced_level` (library,), or each is one number for all.
     """
 
     support = constraints.independent(constraints.real, 2)
-    pytree_data_fields = ("spliced", "unspliced", "precision", "concentration", "unspliced_level", "total_rate")
+    pytree_data_fields = ("locus", "concentration", "precision", "unspliced_level", "total_rate")
 
     def __init__(
-        self,
-        spliced: Array,
-        unspliced: Array,
-        precision: Array,
-        concentration: Array,
-        unspliced_level: Array,
-        total_rate: Array | float = 0.0,
+        self, locus: Locus, concentration: Array, spread: Array, unspliced_level: Array, total_rate: Array
     ) -> None:
-        self.spliced, self.unspliced, self.precision = spliced, unspliced, precision
-        self.concentration = concentration
-        self.unspliced_level = unspliced_level
-        self.total_rate = total_rate
-        super().__init__(event_shape=(len(precision), spliced.shape[1]), validate_args=False)
-
-    @property
-    def padding(self) -> Array:
-        return 1 - (self.spliced + self.unspliced).sum(axis=0)
+        self.locus, self.concentration, self.total_rate = locus, concentration, total_rate
+        self.precision = jnp.outer(locus.sequenced, locus.spliced.any(axis=1)) / spread**2
+        self.unspliced_level = jnp.broadcast_to(unspliced_level, locus.sequenced.shape)
+        super().__init__(event_shape=locus.shape, validate_args=False)
 
     def log_prob(self, value: Array) -> Array:
-        """Written so that no logarithm feeds another function: the gradient then needs none."""
-        size = self.spliced.sum(axis=1)
+        """Dirichlet shares, Gamma totals and logistic ratios are all products of powers of sums.
+
+        It is written so that no logarithm feeds another function: the gradient then needs none.
+        """
+        spliced, unspliced, sequenced = self.locus.spliced, self.locus.unspliced, self.locus.sequenced
+        size, has_unspliced = spliced.sum(axis=1), unspliced.sum(axis=1)
         pooled = self.precision > 0
-        has_unspliced = self.unspliced.sum(axis=1)
-        weight = pooling_weights(self.precision) @ self.spliced
-        own_shares = self.concentration * ~pooled
-        total = jnp.exp(value) @ self.spliced.T + (size == 0)
-        unspliced = jnp.exp(value) @ self.unspliced.T
+        total = jnp.exp(value) @ spliced.T + (size == 0)
+        with_unspliced = jnp.exp(value) @ unspliced.T + total * jnp.exp(self.unspliced_level)[:, None]
 
-        # Dirichlet shares, Gamma totals and logistic ratios are all products of powers of sums.
-        power = own_shares @ self.spliced + has_unspliced @ self.unspliced
-        own = (TOTAL_SHAPE + has_unspliced - size * own_shares) * jnp.log(total) - self.total_rate * total
-        own -= 2 * has_unspliced * jnp.log(unspliced + total * jnp.exp(self.unspliced_level)[:, None])
+        unpooled_shares = self.concentration * ~pooled
+        power = unpooled_shares @ spliced + has_unspliced @ unspliced
+        by_library = (TOTAL_SHAPE + has_unspliced - size * unpooled_shares) * jnp.log(total) - self.total_rate * total
+        by_library -= 2 * has_unspliced * jnp.log(with_unspliced)
 
+        weight = pooling_weights(self.precision) @ spliced
         mean = (weight * value).sum(axis=0)
-        common_shares = self.concentration * pooled.any(axis=0)
-        power += weight * (common_shares @ self.spliced)
-        common = -size * common_shares * jnp.log(self.spliced @ jnp.exp(mean) + (size == 0))
-        common -= TOTAL_SHAPE * (len(value) - 1) * jnp.log(total.sum(axis=0))
+        pooled_shares = self.concentration * pooled.any(axis=0)
+        power += weight * (pooled_shares @ spliced)
+        by_gene = -size * pooled_shares * jnp.log(spliced @ jnp.exp(mean) + (size == 0))
+        by_gene -= TOTAL_SHAPE * (sequenced.sum() - 1) * jnp.log(sequenced @ total)
+
         # The squares of the deviations from the mean, less those of their average within each gene.
-        squares = (self.precision @ self.spliced) * (value - mean) ** 2 + self.padding * value**2
-        own += self.precision / jnp.maximum(size, 1) * ((value - mean) @ self.spliced.T) ** 2 / 2
-        return own.sum() + common.sum() + (power * value - squares / 2).sum()
+        squares = (self.precision @ spliced) * (value - mean) ** 2 + (1 - self.locus.is_real) * value**2
+        by_library += self.precision / jnp.maximum(size, 1) * ((value - mean) @ spliced.T) ** 2 / 2
+        by_cell = sequenced[:, None] * power * value - squares / 2
+        return (sequenced @ by_library).sum() + by_gene.sum() + by_cell.sum() + self._log_normaliser()
+
+    def _log_normaliser(self) -> Array:
+        """The terms in the hyperparameters alone. They matter to a model that makes one of those a site."""
+        size, sequenced = self.locus.spliced.sum(axis=1), self.locus.sequenced
+        pooled, is_gene = self.precision > 0, size > 0
+        dirichlet = gammaln(jnp.maximum(size, 1) * self.concentration) - jnp.maximum(size, 1) * gammaln(
+            self.concentration
+        )
+        scatter = jnp.log(jnp.where(pooled, self.precision, 1)).sum(axis=0)
+        scatter -= jnp.log(jnp.where(pooled.any(axis=0), self.precision.sum(axis=0), 1))
+        by_gene = (sequenced @ ~pooled + pooled.any(axis=0)) * dirichlet + (size - 1) * scatter / 2
+        by_gene += self.locus.unspliced.sum(axis=1) * (sequenced @ self.unspliced_level)
+        return is_gene @ (by_gene + TOTAL_SHAPE * jnp.log(self.total_rate))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         if sample_shape:
             return jax.vmap(lambda key: self.sample(key, sample_shape[1:]))(jax.random.split(key, sample_shape[0]))
-        own, common, scatter, total, split, excess = jax.random.split(key, 6)
-        precision = self.precision @ self.spliced
-        weight = pooling_weights(self.precision) @ self.spliced
-        normal = jax.random.normal(scatter, self.event_shape)
+        spliced, sequenced = self.locus.spliced, self.locus.sequenced
+        share_key, normal_key, total_key, ratio_key = jax.random.split(key, 4)
+        libraries, genes = self.precision.shape
+
+        # The first row of each array of Gamma draws is for all the libraries together.
+        log_gammas = jax.random.loggamma(share_key, self.concentration, (1 + libraries, spliced.shape[1]))
+        precision = self.precision @ spliced
+        normal = jax.random.normal(normal_key, self.event_shape)
         deviation = normal / jnp.sqrt(jnp.where(precision > 0, precision, 1))
-        log_share = jnp.where(
-            precision > 0,
-            jax.random.loggamma(common, self.concentration, self.event_shape[1:])
-            + (deviation - (weight * deviation).sum(axis=0)),
-            jax.random.loggamma(own, self.concentration, self.event_shape),
-        )
-        log_share -= jnp.log(jnp.exp(log_share) @ self.spliced.T + 1e-300) @ self.spliced
-        log_total = jax.random.loggamma(total, TOTAL_SHAPE, self.precision.shape[1:]) - jnp.log(self.total_rate)
-        log_total += jax.nn.log_softmax(jax.random.loggamma(split, TOTAL_SHAPE, self.precision.shape), axis=0)
-        log_ratio = self.unspliced_level[:, None] + jax.random.logistic(excess, self.precision.shape)
-        spliced = log_share * self.spliced.sum(axis=0) + log_total @ self.spliced
-        return spliced + (log_total + log_ratio) @ self.unspliced + self.padding * normal
+        deviation -= (pooling_weights(self.precision) @ spliced * deviation).sum(axis=0)
+        log_share = jnp.where(precision > 0, log_gammas[0] + deviation, log_gammas[1:])
+        log_share -= jnp.log(jnp.exp(log_share) @ spliced.T + TINY) @ spliced
+
+        log_gammas = jax.random.loggamma(total_key, TOTAL_SHAPE, (1 + libraries, genes))
+        log_split = log_gammas[1:] - jax.nn.logsumexp(log_gammas[1:], axis=0, b=sequenced[:, None])
+        log_total = log_gammas[0] - jnp.log(self.total_rate) + log_split
+        log_ratio = self.unspliced_level[:, None] + jax.random.logistic(ratio_key, (libraries, genes))
+        value = log_share * spliced.sum(axis=0) + log_total @ spliced + (log_total + log_ratio) @ self.locus.unspliced
+        return jnp.where(self.locus.is_real, value, normal)

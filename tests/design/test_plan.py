@@ -13,7 +13,7 @@ from design.decisions import winning_ranges
 from design.libraries import write_library
 from design.plan import load, plan
 from design.proposals import Proposal
-from design.reads import fragmentation
+from design.reads import exon_bias, fragmentation
 from design.simulate import simulate
 from inference.compare import compare
 from inference.fit import fit
@@ -28,11 +28,9 @@ def test_forecast_calls_come_true():
     )
     pilot = sheet.groupby("condition").head(4)
     real = compare(counts=counts, samples=sheet.groupby("condition").head(12)).genes
-    forecast = plan(counts=counts, samples=pilot, replicates=[4, 12], draws=10).designs
-    assert forecast.calls[0] == pytest.approx(
-        (compare(counts=counts, samples=pilot).genes.qvalue < 0.05).sum(), rel=0.08
-    )
-    assert forecast.calls[1] == pytest.approx((real.qvalue < 0.05).sum(), rel=0.15)
+    forecast = plan(counts=counts, samples=pilot, replicates=[6, 12], draws=10).designs
+    six = compare(counts=counts, samples=sheet.groupby("condition").head(6)).genes
+    np.testing.assert_allclose(forecast.calls, [(each.qvalue < 0.05).sum() for each in (six, real)], rtol=0.08)
     stated = plan(counts=counts, samples=pilot[:4], replicates=5, fresh=True, effect=2, changed=0.2, draws=10).designs
     called = compare(counts=counts, samples=sheet.groupby("condition").tail(5)).genes.qvalue[effect.index] < 0.05
     assert stated.power[0] == pytest.approx(called[effect != 0].mean(), abs=0.06)
@@ -42,7 +40,7 @@ def test_a_library_that_is_listed_twice_does_not_unsettle_the_forecast():
     counts, sheet, _ = count_study(np.random.default_rng(0), sizes=(4, 4))
     options = {"samples": sheet, "replicates": 8, "draws": 10}
     clean, copied = (plan(counts=own, **options).designs.loc[0] for own in (counts, counts.assign(s1=counts.s0)))
-    assert copied.true_calls == pytest.approx(clean.true_calls, rel=0.5)  # the copy does hide some noise
+    assert copied.true_calls == pytest.approx(clean.true_calls, rel=0.25)
 
 
 def test_a_plan_from_a_fit_is_repeatable_and_error_falls_with_depth(example, tmp_path):
@@ -88,7 +86,8 @@ def test_simulated_reads_have_the_computed_paths(tmp_path):
     bias = no_bias(gamma_lengths(200, 30))
     proposal = Proposal(1, 0, 20_000, 60, 200, "paired", False)
     bias.position[1] = np.exp(-np.arange(MAX_DISTANCE) / 500)
-    write_library(annotation, np.zeros(0, np.uint8), bias, proposal, tmp_path / "a.bam", np.ones(1), [0])
+    even = exon_bias(loci, np.ones(len(loci.piece)))
+    write_library(annotation, np.zeros(0, np.uint8), bias, even, proposal, tmp_path / "a.bam", np.ones(1), [0])
     tags, keys = 1 << np.arange(len(loci.boundary)), {}
     with pysam.AlignmentFile(tmp_path / "a.bam") as file:
         for read in file.fetch("chr1"):

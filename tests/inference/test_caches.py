@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
-import numpyro
+import numpyro.distributions as dist
 import pytest
 
 from data.kernels import kernel
@@ -17,20 +17,19 @@ from inference.engines import batching
 from inference.engines.devices import current_device
 from inference.fit import fit
 from inference.running.workers import open_workers
-from models import abundance, changes
+from models import abundance, expression
 from tests.helpers import count_study
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_a_patched_model_is_used_and_a_later_stock_run_is_untouched(example, monkeypatch):
-    def observe(*arguments, stock=abundance.observe, **options):
-        with numpyro.handlers.scale(scale=0.01):
-            stock(*arguments, **options)
+    def locus_counts(locus, abundance, bias_shape, stock=abundance.locus_counts):
+        return stock(locus, abundance, bias_shape / 1000)
 
     before = fit(example=True, draws=0).unpooled.counts
     with monkeypatch.context() as patch:
-        patch.setattr(abundance, "observe", observe)
+        patch.setattr(abundance, "locus_counts", locus_counts)
         assert abs(fit(example=True, draws=0).unpooled.counts - before).max() > 10
     np.testing.assert_array_equal(fit(example=True, draws=0).unpooled.counts, before)
     np.testing.assert_array_equal(before, example.unpooled.counts)
@@ -44,7 +43,7 @@ def test_a_cold_cache_keeps_each_model_apart_and_survives_truncation(tmp_path, m
         return compare(counts=counts, samples=sheet).genes.log2_effect[counts.index]
 
     with monkeypatch.context() as patch:
-        patch.setattr(changes, "stretch", lambda row, variance: 9 * (variance + row.error) / row.assumed)
+        patch.setattr(expression, "scaled_inverse_chi2", lambda degrees, scale: dist.InverseGamma(degrees, 2.0))
         patched = effects()
     stock = effects()
     assert (stock - patched).abs().max() > 0.1
@@ -56,7 +55,7 @@ def test_a_cold_cache_keeps_each_model_apart_and_survives_truncation(tmp_path, m
 
 
 def test_work_stays_in_threads_where_processes_would_miss_a_patch(monkeypatch):
-    monkeypatch.setattr(changes, "KNOTS", changes.KNOTS**2)
+    monkeypatch.setattr(abundance, "MAX_LOG_SHAPE", 10.0)
     with open_workers(2) as workers, workers.for_python(large=True) as chosen:
         assert next(chosen.map("", lambda _: os.getpid(), [0])) == os.getpid()
 

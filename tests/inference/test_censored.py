@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 
 from inference.changes.censored.exons import Exons
-from inference.changes.censored.permutations import p_value, relabellings
-from inference.changes.censored.pipeline import censored_calls, make_study
+from inference.changes.censored.permutations import p_values, relabellings
+from inference.changes.censored.pipeline import censored_calls
+from inference.changes.censored.subjects import make_subjects
 from inference.changes.censored_gene import Bounds
 from inference.changes.formulas.design import make_design
 from inference.compare import compare
+from inference.running.methods import stock_method
 from inference.running.workers import open_workers
 
 LENGTHS = np.array([[300, 300], [200, 0], [250, 250], [0, 150], [400, 400], [150, 0]], float)
@@ -30,12 +32,12 @@ def test_stratified_p_values_match_full_enumeration(rank):
     statistic = np.array([(2 * values[list(own)].sum() - values.sum()) ** 2 for own in combinations(range(16), 8)])
     screen = statistic * rng.lognormal(0, 0.05, len(statistic))
     observed = np.sort(statistic)[-rank]
-    found = np.mean([p_value(observed, screen, statistic.take, rng) for _ in range(30)])
+    found = p_values(np.full(30, observed), [screen] * 30, lambda _, at: statistic[at], [rng] * 30).mean()
     assert found == pytest.approx((1 + (statistic >= observed).sum()) / (1 + len(statistic)), rel=0.2)
 
 
-@pytest.mark.parametrize(("negative_binomial", "bounds"), [(False, Bounds(by_group=True)), (True, Bounds())])
-def test_one_isoform_changes_and_its_sibling_does_not(negative_binomial, bounds):
+@pytest.mark.parametrize(("model", "bounds"), [("censored", Bounds(by_group=True)), ("censored-nb", Bounds())])
+def test_one_isoform_changes_and_its_sibling_does_not(model, bounds):
     """Paired subjects, overdispersed counts and uneven exons. Only the first 4 genes' first isoforms change."""
     rng, group = np.random.default_rng(0), np.tile([0, 1], 15)
     sheet = pd.DataFrame(
@@ -50,9 +52,9 @@ def test_one_isoform_changes_and_its_sibling_does_not(negative_binomial, bounds)
         )
         counts = rng.poisson(abundance @ LENGTHS.T * rng.lognormal(0, 0.1, 6))
         genes.append(Exons(gene, 2 * gene + np.arange(2), counts.astype(float), LENGTHS, np.full(6, np.nan)))
-    study = make_study(make_design(sheet, "~ patient + condition"), np.zeros(30), bounds, negative_binomial, 20, 0)
+    subjects = make_subjects(make_design(sheet, "~ patient + condition"), np.zeros(30), bounds, 20, 0)
     with open_workers(1) as workers:
-        calls = censored_calls(genes, study, workers)
+        calls = censored_calls(stock_method(model), genes, subjects, workers)
     assert (calls["genes"].qvalue[:4] < 0.01).all() and (calls["genes"].pvalue[4:] < 0.05).sum() <= 3
     assert list(calls["transcripts"].query("qvalue < 0.05").index) == [0, 2, 4, 6]
     unchanged = calls["genes"][4:]
@@ -63,3 +65,10 @@ def test_three_against_three_is_too_few(example, caplog):
     result = compare(example, model="censored")
     assert "default model" in caplog.text and result.genes.qvalue.isna().all()
     assert result.genes.log2_effect["G05"] == pytest.approx(np.log2(3), abs=0.5)
+
+
+def test_nuts_samples_the_censored_model(example):
+    result = compare(example, model="censored", method="nuts", genes="G36")
+    sampled = result.posterior.posterior.effect.mean(["chain", "draw"]) / np.log(2)
+    assert result.posterior.diagnostics.converged.all() and result.posterior.observed_data.sizes["library"] == 6
+    assert sampled[0, 0] == pytest.approx(result.genes.log2_effect["G36"], abs=0.05)

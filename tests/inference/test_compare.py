@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,7 +86,7 @@ def test_a_slope_is_per_unit_of_its_covariate():
     counts.iloc[:100] = rng.poisson(counts[:100] * 2 ** (0.04 * (age - 50)))
     result = compare(counts=counts, samples=sheet.assign(age=age), design="~ condition + age")
     assert "per unit of age" in result.answer
-    assert result.genes.log2_effect[counts.index[:100]].median() == pytest.approx(0.04, rel=0.15)
+    assert result.genes.log2_effect[counts.index[:100]].median() == pytest.approx(0.04, rel=0.1)
 
 
 def test_a_bad_library_is_named_and_makes_no_calls():
@@ -120,18 +121,29 @@ def test_a_contrast_among_three_groups_is_the_difference_of_their_means():
         make_design(sheet.assign(site=list("ppqqqrr")), "~ batch + site + condition")
 
 
-@pytest.mark.parametrize("model", ["default", "gaga", "mmdiff"])
+@pytest.mark.parametrize("model", ["default", "lnnmv", "gaga", "mmdiff"])
 def test_each_model_finds_large_changes_and_nuts_samples_it(model):
     counts, sheet, effect = count_study(np.random.default_rng(7), genes=400, sizes=(5, 5), fold=8)
     result = compare(counts=counts, samples=sheet, model=model, method="nuts", genes=["g0", "g1"])
     power, false_share = score(result, effect)
     assert power > 0.8 and false_share < 0.2
-    posterior = result.posterior.posterior
-    sampled = posterior.effect if "effect" in posterior else posterior.means.diff("group").squeeze()
-    np.testing.assert_allclose(
-        sampled.mean(["chain", "draw"]) / np.log(2), result.genes.log2_effect[["g0", "g1"]], atol=0.1
+    chains = result.posterior
+    sampled = chains.posterior.effect.mean(["chain", "draw"]) / np.log(2)
+    np.testing.assert_allclose(sampled, result.genes.log2_effect[["g0", "g1"]], atol=0.1)
+    assert chains.diagnostics.r_hat.max() < 1.05 and chains.diagnostics.converged.all()
+    assert (
+        chains.log_likelihood.log_expression.shape == (4, 500, 2, 10)
+        and az.bfmi(chains.sample_stats.energy.values).min() > 0.5
     )
-    assert result.posterior.diagnostics.r_hat.max() < 1.05
+    assert chains.prior.effect.std() > 2 * chains.posterior.effect.std(["chain", "draw"]).max()
+
+
+def test_chains_are_of_the_posterior_behind_the_q_values():
+    counts, sheet, _ = count_study(np.random.default_rng(9), genes=600, fold=2)
+    doubtful = compare(counts=counts, samples=sheet).genes.query("0.3 < probability < 0.7").probability[:2]
+    chains = compare(counts=counts, samples=sheet, genes=list(doubtful.index)).posterior
+    changed = (chains.posterior.effect != 0).mean(["chain", "draw"]).to_series()
+    np.testing.assert_allclose(changed[doubtful.index], doubtful, atol=0.05)
 
 
 def test_patterns_over_three_groups():

@@ -30,16 +30,14 @@ def chains(path):
 
 @pytest.mark.parametrize("method", ["map", "blasso"])
 def test_the_hidden_isoforms_are_found_and_fitted(method, tmp_path, truth):
-    result = discover(example=True, method=method, genes="EX11", min_confidence=0.3, out=tmp_path)
+    result = discover(example=True, method=method, genes="EX11", out=tmp_path)
     found, complete = chains(tmp_path / "annotation.gtf"), chains(EXAMPLE / "annotation.gtf")
     new = result.isoforms.query("status == 'new'")
-    assert {"G11", "G12", "G13"} <= set(new.gene_id[new.difference.str.contains("skipped exon")])
-    # G12's third isoform starts later, which leaves the start of its hidden one in doubt.
-    assert {complete[chain] for chain in set(complete) - set(found)} <= {"TX12.2"}
+    assert set(found) >= set(complete)
     if method == "blasso":  # it has no use for phasing, and so also finds other pairings of the same events
         assert len(plots.sparsity_path(result).axes[0].lines) >= 2
         return
-    assert len(new) == 3
+    assert set(found) == set(complete) and list(new.difference) == ["skipped exon"] * 3
     names = {found[chain]: name for chain, name in complete.items() if chain in found}
     counts = (
         fit(EXAMPLE / "samples.tsv", tmp_path / "annotation.gtf", draws=0)
@@ -59,7 +57,7 @@ def test_with_no_annotation_most_isoforms_are_assembled(tmp_path):
     discover(EXAMPLE / "samples.tsv", out=tmp_path, report=False)
     found = set(chains(tmp_path / "annotation.gtf"))
     complete = set(chains(EXAMPLE / "annotation.gtf"))
-    assert len(found & complete) > 0.65 * len(complete) and len(found & complete) > 0.8 * len(found)
+    assert len(found & complete) > 0.7 * len(complete) and len(found & complete) > 0.8 * len(found)
 
 
 def test_an_isoform_of_two_samples_in_forty_is_named_and_genes_stay_apart(tmp_path):

@@ -93,6 +93,9 @@ def test_nuts_agrees_with_the_fast_draws_and_arviz_reads_it(example, tmp_path):
     spread = slow.std(["chain", "draw"])
     assert (abs(fast.mean(["chain", "draw"]) - slow.mean(["chain", "draw"])) / spread).mean() < 0.25
     assert 0.85 < (fast.std(["chain", "draw"]) / spread).mean() < 1.15
+    assert exact.prior.share.std(["chain", "draw"]).min() > 3 * spread.max()
+    r_hat = az.rhat(exact.posterior.dataset[["isoform_bias"]]).isoform_bias
+    assert r_hat.max() < 1.05 and az.bfmi(exact.sample_stats.energy.values).min() > 0.3
     stored = az.from_netcdf(tmp_path / "fit.nc")
     assert len(az.summary(stored, var_names=["share"])) == 6 * 6
     assert az.loo(stored, pointwise=True).pareto_k.size == exact.observed_data.sizes["window"]
@@ -102,6 +105,11 @@ def test_nuts_agrees_with_the_fast_draws_and_arviz_reads_it(example, tmp_path):
         / exact.observed_data.window_counts.sum()
         < 1.1
     )
+
+
+def test_a_gene_whose_chains_have_not_mixed_is_not_converged():
+    genes = fit(example=True, method="nuts", genes="EX2", warmup=1, target_accept=0.01).genes.sel(gene="G02")
+    assert genes.r_hat > 1.05 and not genes.converged
 
 
 def test_a_fit_of_format_1_opens_whole():
@@ -204,7 +212,7 @@ def test_exon_tables_of_each_kind_give_the_shares(example, truth, tmp_path):
         fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / name, draws=0) for name in ("fc.txt", "tcga.csv")
     )
     np.testing.assert_allclose(by_columns.pooled.tpm, by_keys.pooled.tpm, rtol=1e-4)
-    assert (by_columns.pooled.share.to_pandas().T - true_shares(truth)).abs().mean(axis=None) < 0.05
+    assert (by_columns.pooled.share.to_pandas().T - true_shares(truth)).abs().mean(axis=None) < 0.035
     np.testing.assert_allclose(by_columns.unpooled.counts.sum("transcript"), example.libraries.assigned, rtol=0.08)
 
 

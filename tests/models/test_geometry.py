@@ -11,7 +11,7 @@ from data.annotation.transcripts import read_annotation
 from models.geometry.bias import MAX_DISTANCE, NO_SEQUENCES, gamma_lengths, no_bias
 from models.geometry.exposure import exposure
 from models.geometry.paths import RIGHT_READ, Fragmentation, path_rates, unmappable
-from tests.helpers import bases_of, table, write_gtf
+from tests.helpers import bases_of, reference, write_gtf
 
 ISOFORMS = {"A.1": [(100, 500), (700, 760), (900, 1500)], "A.2": [(100, 420), (900, 1200)]}
 
@@ -60,24 +60,20 @@ def test_path_rates_count_the_starts_that_give_each_path(strand, tmp_path):
         )
 
 
-def test_mappability_is_caspers(shared):
-    rows = table(shared / "reference/casper_design/mappability.tsv")
+def test_mappability_is_caspers():
+    rows = reference("mappability")
     np.testing.assert_allclose(unmappable(rows.index.to_numpy()), rows.non_mappable, rtol=1e-8)
 
 
-def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
+def test_path_probabilities_and_estimates_are_caspers(tmp_path):
     """casper interpolates its start distribution from the wrong cell, and stops its EM early: hence the tolerances."""
-    folder = shared / "reference/casper_k562"
-    exons = table(folder / "exons.tsv", index_col="exon")
-    transcripts = table(folder / "transcripts.tsv", index_col="transcript")
-    inserts = table(folder / "insert_size.tsv")["count"]
-    cdf = table(folder / "start_cdf.tsv").cdf
-    counts = table(folder / "path_counts.tsv", dtype=str)
-    estimates = table(folder / "estimates.tsv", index_col="transcript")
+    exons = reference("casper_exons", index_col="exon")
+    transcripts = reference("casper_transcripts", index_col="transcript")
+    inserts = reference("casper_insert_size")["count"]
+    cdf = reference("casper_start_cdf").cdf
+    counts = reference("casper_path_counts", dtype=str)
     errors, misses = [], []
-    for island, expected in table(folder / "path_probabilities.tsv", dtype={"left": str, "right": str}).groupby(
-        "island"
-    ):
+    for island, expected in reference("casper_path_probabilities", dtype={"left": str, "right": str}).groupby("island"):
         own = transcripts[transcripts.island == island]
         ids = {name: sorted(map(int, row.exons_5_to_3.split(","))) for name, row in own.iterrows()}
         annotation, loci = loci_of(
@@ -128,5 +124,5 @@ def test_path_probabilities_and_estimates_are_caspers(shared, tmp_path):
         share = np.ones(len(own))
         for _ in range(2000):
             share = 1 + share * (seen["count"].to_numpy(float) / (weights @ share + 1e-300) @ weights)
-        misses.append(np.abs(share / share.sum() - estimates.pi[rates.columns]).max())
+        misses.append(np.abs(share / share.sum() - transcripts.pi[rates.columns]).max())
     assert np.median(errors) < 1e-3 and max(misses) < 0.02

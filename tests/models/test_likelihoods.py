@@ -4,13 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpyro.infer.util import log_density
+from numpyro import distributions as dist
 from scipy import integrate, special, stats
 
-from models import gaga, lnnmv, pgseq
-from models.distributions.fragments import ClassCounts, WindowCounts
-from models.distributions.tails import log_tail
-from tests.helpers import table
+from models.arrays import Contrast, Groups, Observations
+from models.distributions.blocks import GammaBlocks, NormalBlocks
+from models.distributions.censoring import Censored, log_tail
+from models.distributions.fragments import FragmentCounts, WindowCounts
+from models.distributions.power import PowerPrior
+from models.distributions.regression import BayesianRegression, WeightedRegression
+from tests.helpers import reference
 
 pytestmark = pytest.mark.usefixtures("double")
 
@@ -26,9 +29,7 @@ def test_the_gamma_bias_is_integrated_out():
             epsabs=0,
         )[0]
         mean, total = jnp.full((1, 1), rate.sum()), jnp.full((1, 1), counts.sum())
-        closed = WindowCounts(mean, jnp.array([shape])).log_prob(total).sum() + ClassCounts(
-            jnp.array(rate), mean, total, None
-        ).log_prob(counts)
+        closed = FragmentCounts(jnp.array(rate), WindowCounts(mean, jnp.array([shape])), total, None).log_prob(counts)
         return float(closed) - np.log(explicit)
 
     assert both(np.array([[2.0, 1], [7, 3]])) == pytest.approx(both(np.array([[0.5, 4], [20, 1]])), abs=1e-7)
@@ -36,7 +37,7 @@ def test_the_gamma_bias_is_integrated_out():
 
 @pytest.mark.parametrize("shape", [0.5, 30.0, 1e6])
 def test_window_counts_are_negative_binomial_with_right_gradients(shape):
-    def reference(count, mean, shape):
+    def expected(count, mean, shape):
         return (
             special.gammaln(count + shape)
             - special.gammaln(shape)
@@ -47,42 +48,65 @@ def test_window_counts_are_negative_binomial_with_right_gradients(shape):
 
     at = np.array([12.0, 20.0, shape])
     value, gradient = jax.value_and_grad(lambda x: WindowCounts(x[1], x[2]).log_prob(x[0]))(jnp.array(at))
-    assert value == pytest.approx(reference(*at), abs=1e-7)
+    assert value == pytest.approx(expected(*at), abs=1e-7)
     np.testing.assert_allclose(
         gradient * at,
-        [(reference(*(at + step)) - reference(*(at - step))) / 2e-3 for step in np.diag(1e-3 * at)],
+        [(expected(*(at + step)) - expected(*(at - step))) / 2e-3 for step in np.diag(1e-3 * at)],
         atol=1e-4,
     )
 
 
-def test_pgseqs_expression_has_its_moments():
-    law = pgseq.expression(jnp.array(40.0), jnp.array(5.0))
-    assert (law.mean, law.variance) == pytest.approx((40, 40 + 40**2 / 5))
-    logs = np.log(np.random.default_rng(0).gamma(5, 8, 200_000))
-    np.testing.assert_allclose(pgseq.log_rate_moments(40.0, 5.0), [logs.mean(), logs.std()], atol=0.005)
+VALUES = np.array([7.2, 7.9, 8.4, 8.8, 9.1, 1])  # the last is padding
+REAL = np.array([1.0, 1, 1, 1, 1, 0])
+GROUPS = Groups(VALUES, np.eye(2)[[0, 0, 1, 1, 1, 0]] * REAL[:, None], None)
+SIDES = np.array([-0.5, -0.5, 0.5, 0.5, 0.5, 0])
+MARGINALS = {
+    "normal blocks": lambda: NormalBlocks(GROUPS, 1, dist.Normal(8, 1.4), 0.2),
+    "one normal block": lambda: NormalBlocks(GROUPS, 0, dist.Normal(8, 0.6), 0.2),
+    "gamma blocks": lambda: GammaBlocks(GROUPS, 1, dist.InverseGamma(20.0, 160.0), 400.0),
+    "regression": lambda: BayesianRegression(
+        Observations(VALUES, None, np.c_[REAL, SIDES + 0.4], REAL), jnp.array([5.0, 3]), np.arange(1, 7) / 10
+    ),
+    "one coefficient": lambda: WeightedRegression(
+        Contrast(VALUES, 1 + SIDES / 9, REAL * np.arange(1, 7) / 3, None, 4, None), dist.Normal(7.0, 0.8), 0.3
+    ),
+}
 
 
-VALUES, BLOCK = np.array([7.2, 7.9, 8.4, 8.8, 9.1]), np.array([0, 0, 1, 1, 1])
+@pytest.mark.parametrize("name", MARGINALS)
+def test_a_closed_form_is_the_integral_of_its_hierarchy(name):
+    law, grid = MARGINALS[name](), np.linspace(-4, 14, 361)
+    size = len(np.zeros(law.prior.batch_shape).ravel())
+    axes = [grid[grid > 0] if name == "gamma blocks" else grid] * size
+    latents = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, *law.prior.batch_shape)
+    joint = jax.vmap(lambda at: law.prior.log_prob(at).sum() + law.given(at).log_prob(VALUES).sum())(latents)
+    assert law.log_prob(VALUES) == pytest.approx(special.logsumexp(joint) + size * np.log(0.05), abs=1e-6)
+    weights, posterior = special.softmax(joint), law.posterior(VALUES)
+    np.testing.assert_allclose(posterior.mean, weights @ latents, rtol=1e-6)
+    np.testing.assert_allclose(posterior.variance, weights @ (latents - weights @ latents) ** 2, rtol=1e-4)
 
 
-def integrated(model, prior, fixed):
-    grid = np.linspace(5, 12, 301)
-    means = np.stack(np.meshgrid(grid, grid), axis=-1).reshape(-1, 2)
-    joint = jax.vmap(lambda own: log_density(model, (VALUES, BLOCK, 2, prior), {}, fixed | {"means": own})[0])(means)
-    return special.logsumexp(joint) + 2 * np.log(grid[1] - grid[0])
+def test_draws_of_the_power_prior_have_its_density():
+    """By parts, E[x d log p / dx] = -1 in each coordinate."""
+    law = PowerPrior(jnp.array([0.5, 2.0]), 0.5, jnp.array([1.0, 1, 0]))
+    draws = law.sample(jax.random.key(0), (20_000,))
+    np.testing.assert_allclose((draws * jax.vmap(jax.grad(law.log_prob))(draws)).mean(axis=0), -1, atol=0.03)
 
 
-def test_lnnmv_and_gaga_integrate_their_means_out():
-    size = np.bincount(BLOCK) * 1.0
-    total = np.bincount(BLOCK, VALUES)
-    prior = lnnmv.Prior(8.0, 2.0, 5.0, 0.1)
-    row = lnnmv.Groups(size, total / size, ((VALUES - (total / size)[BLOCK]) ** 2).sum())
-    expected = integrated(lnnmv.model, prior, {"variance": 0.2}) - stats.invgamma.logpdf(0.2, 2.5, scale=0.25)
-    assert lnnmv.log_marginal(row, np.eye(2), 0.2, prior) == pytest.approx(expected, abs=1e-6)
-    prior = gaga.Prior(20.0, 0.12, 2.0, 500.0)
-    row = gaga.Groups(size, total, np.log(VALUES).sum())
-    expected = integrated(gaga.model, prior, {"shape": 400.0}) - stats.gamma.logpdf(400, 2, scale=250)
-    assert gaga.log_marginal(row, np.eye(2), 400.0, prior) == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize("shape", [None, 3.0])
+def test_censored_draws_have_the_probabilities_that_it_states(shape):
+    law = Censored(jnp.log(6.0), 3, 9, shape)
+    draws = np.asarray(law.sample(jax.random.key(0), (40_000,)))
+    seen = np.bincount(draws.clip(2, 10))[2:] / len(draws)
+    np.testing.assert_allclose(seen, np.exp(jax.vmap(law.log_prob)(jnp.arange(2.0, 11))), atol=0.007)
+
+
+def test_a_tails_derivative_in_the_shape_agrees_with_scipy():
+    def expected(shape):
+        return stats.nbinom(shape, shape / (shape + 40)).logsf(70)
+
+    found = jax.grad(lambda shape: log_tail(jnp.log(40.0), 70.0, True, shape))(5.0)
+    assert found == pytest.approx((expected(5.0001) - expected(4.9999)) / 2e-4, rel=1e-5)
 
 
 @pytest.mark.parametrize("shape", [None, 0.7, 8.0, 3000.0])
@@ -95,8 +119,8 @@ def test_tails_agree_with_scipy(shape):
         np.testing.assert_allclose(found[expected > -600], expected[expected > -600], atol=1e-4, rtol=1e-6)
 
 
-def test_tails_and_their_derivatives_agree_with_mpmath(shared):
-    rows = table(shared / "reference/censored/log_poisson_tails.tsv", index_col=None)
+def test_tails_and_their_derivatives_agree_with_mpmath():
+    rows = reference("poisson_tails", index_col=None)
     for above, name in [(True, "sf"), (False, "cdf")]:
 
         def tail(log_rate, above=above):

@@ -8,6 +8,7 @@ import xarray as xr
 
 from data.errors import first_few
 from data.store import library_figures, stored_samples
+from inference.engines.sampling import MAX_R_HAT
 from inference.running.results import Result
 from inference.sample_checks import (
     MIN_GENES,
@@ -23,7 +24,7 @@ from inference.sample_checks import (
 
 FATES = ("assigned", "multi_mapped", "intronic", "incompatible", "intergenic", "filtered")
 DEGRADED, MORE_DEGRADED = 5.0, 2.0  # the 3' bias itself, and against the other libraries'
-MIN_ASSIGNED, OUTLIER, MAX_R_HAT = 0.5, 3.0, 1.05
+MIN_ASSIGNED, OUTLIER = 0.5, 3.0
 DEEP_GENES, DEEP_FRAGMENTS = 1000, 10  # the most genes by which libraries are compared, and the median that each needs
 MOSTLY = 0.9  # the share of those genes that must show a library's distance
 MANY_UNMATED = 0.25  # of a library's fragments
@@ -109,7 +110,7 @@ def review(fit: xr.DataTree) -> Result:
         *(f"{first_few(libraries.index[own])}: {text}." for own, text in _library_warnings(libraries) if own.any()),
     ]
     for flagged, text in [
-        (~genes.converged, "the fit did not converge"),
+        (~genes.converged & ~(genes.r_hat > MAX_R_HAT), "the fit did not converge"),
         (genes.r_hat > MAX_R_HAT, f"the chains did not mix (R-hat over {MAX_R_HAT})"),
     ]:
         if flagged.any():

@@ -16,8 +16,9 @@ from inference.abundance.batch import Fitted
 from inference.abundance.output import stored, tables
 from inference.abundance.output.catalogue import Catalogue, make_catalogue
 from inference.abundance.output.summaries import read_library, summarise
-from inference.abundance.settings import CHAINS, Settings
+from inference.abundance.settings import Settings
 from inference.abundance.studies.counts import Study
+from inference.engines.sampling import CHAINS
 from inference.running.workers import Shared, Workers
 
 log = logging.getLogger("isopyro")

@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.groups import summing
+from data.groups import totals
 from inference.abundance.chains import Chains
 from inference.abundance.output.catalogue import Catalogue
-from inference.learning.bias_dispersion import bias_shape
+from inference.engines.batching import stack
+from inference.engines.nuts import joint_stats
+from inference.engines.sampling import MAX_R_HAT
+
+Variable = tuple[tuple[str, ...], np.ndarray]  # its dimensions and values
 
 POOLED = "Isoform shares are pooled over libraries. Do not test for differences on these values."
 UNPOOLED = "Libraries are fitted apart, given their shared bias. Tests may use these values."
@@ -31,8 +35,9 @@ def gene_table(catalogue: Catalogue, traits: pd.DataFrame) -> pd.DataFrame:
     """By gene: its worst diagnostics, its spread between libraries, and the shape of its bias over a kilobase."""
     gene = catalogue.transcripts.gene_index.to_numpy()[catalogue.transcript]
     table = traits.groupby(gene).agg(_WORST | {"spread": "max", "bias_variance": "max"}).set_axis(catalogue.genes.index)
-    shape = bias_shape(np.array(1000.0), table.pop("bias_variance").to_numpy())
-    return catalogue.genes.join(table.assign(converged=table.converged != 0, bias_shape=shape))
+    converged = (table.converged != 0) & ~(table.r_hat > MAX_R_HAT)
+    shape = 1000 / (100 * table.pop("bias_variance"))
+    return catalogue.genes.join(table.assign(converged=converged, bias_shape=shape))
 
 
 def dataset(table: pd.DataFrame, dimension: str) -> xr.Dataset:
@@ -48,39 +53,49 @@ def chain_groups(
     chains: Sequence[Chains], chosen: np.ndarray, catalogue: Catalogue, libraries: np.ndarray, gene_tpm: np.ndarray
 ) -> dict[str, xr.Dataset]:
     """ArviZ's groups for the `chosen` rows' genes. Their draws are scaled so that their medians are `gene_tpm`."""
-    rows = np.concatenate([own.rows for own in chains])
-    abundance = np.concatenate([own.abundance for own in chains], -1)
-    transcripts, place = np.unique(catalogue.transcript[rows[chosen[rows]]], return_inverse=True)
-    genes, gene = np.unique(catalogue.transcripts.gene_index.to_numpy()[transcripts], return_inverse=True)
-    shape = abundance.shape[:3]
-    abundance = abundance[..., chosen[rows]].reshape(-1, len(place))
-    abundance = (summing(place, len(transcripts)) @ abundance.T).T
-    total = (summing(gene, len(genes)) @ abundance.T).T
-    share = (abundance / total[:, gene]).reshape(*shape, -1)
-    total = total.reshape(*shape, -1)
-    sampled = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+    rows = np.concatenate([locus.rows for locus in chains])
+    wanted, gene_of = chosen[rows], catalogue.transcripts.gene_index.to_numpy()
+    transcripts, first, place = np.unique(catalogue.transcript[rows[wanted]], return_index=True, return_inverse=True)
+    genes, gene = np.unique(gene_of[transcripts], return_inverse=True)
+    loci = catalogue.genes.index[[gene_of[catalogue.transcript[locus.rows[chosen[locus.rows]][0]]] for locus in chains]]
+    chain_count, draw_count = chains[0].abundance.shape[:2]
+    sampled = {"chain": np.arange(chain_count), "draw": np.arange(draw_count)}
     names = {"transcript": catalogue.transcripts.index[transcripts].to_numpy(object), "library": libraries}
-    names["gene"] = catalogue.genes.index[genes].to_numpy(object)
-    posterior = {
-        "share": (("chain", "draw", "library", "transcript"), share),
-        "gene_tpm": (("chain", "draw", "library", "gene"), total * gene_tpm[:, genes] / np.median(total, axis=(0, 1))),
-    }
 
-    gene_of = catalogue.transcripts.gene_index.to_numpy()[catalogue.transcript]
-    loci = [catalogue.genes.index[gene_of[own.rows[chosen[own.rows]][0]]] for own in chains]
-    by_window = {"window_gene": ("window", np.repeat(np.array(loci, object), [len(own.observed) for own in chains]))}
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([getattr(locus, field) for locus in chains], axis=-1)
+
+    def shares_and_totals(field: str) -> tuple[Variable, np.ndarray]:
+        abundance = totals(place, joined(field)[..., wanted])
+        total = totals(gene, abundance)
+        return (("chain", "draw", "library", "transcript"), np.float32(abundance / total[..., gene])), total
+
+    share, total = shares_and_totals("abundance")
+    scaled = np.float32(total * gene_tpm[:, genes] / np.median(total, axis=(0, 1)))
+    posterior = {"share": share, "gene_tpm": (("chain", "draw", "library", "gene"), scaled)}
+    labels = sampled | names | {"gene": catalogue.genes.index[genes].to_numpy(object)}
+    for name in set.intersection(*(set(locus.sites) for locus in chains)) - {*posterior, *labels}:
+        draws = [locus.sites[name] for locus in chains]
+        if draws[0].ndim == 2:
+            posterior[name], labels["locus"] = (("chain", "draw", "locus"), np.dstack(draws)), loci.to_numpy(object)
+        else:
+            posterior[name] = ("chain", "draw", "transcript"), np.dstack(draws)[..., wanted][..., first]
+    by_window = {"window_gene": ("window", np.repeat(loci.to_numpy(object), [len(locus.observed) for locus in chains]))}
 
     def counts(field: str, *dimensions: str) -> xr.Dataset:
-        values = np.concatenate([getattr(own, field) for own in chains], axis=-1)
-        return xr.Dataset(
-            {"window_counts": ((*dimensions, "window"), values)}, by_window | (sampled if dimensions else {})
-        )
+        coordinates = by_window | (sampled if dimensions else {})
+        return xr.Dataset({"window_counts": ((*dimensions, "window"), joined(field))}, coordinates)
 
-    diverging = np.any([own.diverging for own in chains], axis=0)
-    return {
-        "posterior": xr.Dataset(posterior, sampled | names, {"note": POOLED}),
-        "sample_stats": xr.Dataset({"diverging": (("chain", "draw"), diverging)}, sampled),
+    stats = {"diverging": (("chain", "draw"), np.zeros((chain_count, draw_count), bool))}
+    groups = {
+        "posterior": xr.Dataset(dict(sorted(posterior.items())), labels, {"note": POOLED}),
+        "sample_stats": xr.Dataset(
+            joint_stats(stack(locus.stats for locus in chains)) if chains[0].stats else stats, sampled
+        ),
         "observed_data": counts("observed"),
         "log_likelihood": counts("log_likelihood", "chain", "draw"),
         "posterior_predictive": counts("predicted", "chain", "draw"),
     }
+    if chains[0].prior is not None:
+        groups["prior"] = xr.Dataset({"share": shares_and_totals("prior")[0]}, sampled | names)
+    return groups

@@ -10,7 +10,6 @@ from data.groups import summing
 from inference.abundance.output.catalogue import Catalogue
 
 INTERVAL = 0.9
-AUTOCORRELATION_TIME = 2.5  # draws, as is usual for the tails of shares
 MIN_FRAGMENTS = 0.05  # a gene with fewer has none: it only shares a locus with one that has
 
 
@@ -33,18 +32,32 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def quantiles(draws: np.ndarray) -> np.ndarray:
-    """The lower bound, median and upper bound (3, row).
+def _between(ordered: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Each row of sorted draws (row, draw) at a fractional `rank` (row,), counted from 0."""
+    low = rank.astype(int).clip(0, ordered.shape[1] - 2)
+    below, above = (ordered[np.arange(len(ordered)), low + step] for step in (0, 1))
+    return (below + (rank - low).clip(0, 1) * (above - below)).astype(np.float32)
 
-    Of n independent values, the i-th smallest has on average i / (n + 1) of the distribution below it. A chain's
-    values bunch together, so its bounds are taken further out, as if the 1 were its autocorrelation time.
+
+def quantile(ordered: np.ndarray, level: float) -> np.ndarray:
+    """Of each row of sorted draws. The i-th smallest of n has on average i / (n + 1) of the distribution below it."""
+    return _between(ordered, np.full(len(ordered), level * (ordered.shape[1] + 1) - 1))
+
+
+def interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The central `INTERVAL` of each row of sorted draws."""
+    return quantile(ordered, (1 - INTERVAL) / 2), quantile(ordered, (1 + INTERVAL) / 2)
+
+
+def best_shares(ordered: np.ndarray, gene: np.ndarray, to_gene: sparse.csr_array) -> np.ndarray:
+    """The shares that add up to 1 in each gene with the least expected absolute error, from their sorted draws.
+
+    They are all quantiles at one level, which is the median in a gene of two isoforms.
     """
-    size = draws.shape[1]
-    at = (size - 1) / 2 + np.array([-INTERVAL, 0, INTERVAL]) / 2 * (size + 2 * AUTOCORRELATION_TIME - 1)
-    at = np.clip(at, 0, size - 1)
-    ordered = np.sort(draws, axis=1)
-    low = np.minimum(at.astype(int), size - 2)
-    return (ordered[:, low] * (1 + low - at) + ordered[:, low + 1] * (at - low)).T.astype(np.float32)
+    sums = to_gene @ ordered
+    low = ((sums < 1).sum(axis=1) - 1).clip(0, ordered.shape[1] - 2)
+    below, above = (sums[np.arange(len(sums)), low + step] for step in (0, 1))
+    return _between(ordered, (low + (1 - below) / np.maximum(above - below, 1e-30))[gene])
 
 
 def _draws(records: np.ndarray, kind: str, live: np.ndarray) -> np.ndarray:
@@ -102,22 +115,23 @@ def _unpooled_mode(records: np.ndarray, to_transcript: sparse.csr_array) -> dict
 def _pooled(
     records: np.ndarray, live: Expressed, catalogue: Catalogue, kept: np.ndarray
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The fields `pooled`, `kept` and `groups` of a summary. Estimates are medians, or with no draws the mode."""
+    """The fields `pooled`, `kept` and `groups` of a summary. With no draws, estimates are at the mode."""
     gene_of = catalogue.transcripts.gene_index.to_numpy()
     to_group = summing(catalogue.transcripts.group_index.to_numpy()[live.transcripts], catalogue.groups)
     draws = live.to_transcript @ _draws(records, "pooled", live.records)
     totals = live.to_gene @ draws
     if draws.shape[1]:
-        group_lower, _, group_upper = quantiles(to_group @ draws)
+        group_lower, group_upper = interval(np.sort(to_group @ draws))
         draws /= totals[live.gene]
-        lower, middle, upper = quantiles(draws)
-        total = quantiles(totals)[1]
+        ordered = np.sort(draws)
+        share, (lower, upper) = best_shares(ordered, live.gene, live.to_gene), interval(ordered)
+        total = quantile(np.sort(totals), 0.5)
     else:
         group_lower = group_upper = np.full(catalogue.groups, np.nan)
         lower = upper = np.full(len(draws), np.nan)
-        middle = live.to_transcript @ records["pooled"][live.records]
-        total = live.to_gene @ middle
-    share = middle / (live.to_gene @ middle)[live.gene]
+        mode = live.to_transcript @ records["pooled"][live.records]
+        total = live.to_gene @ mode
+        share = mode / total[live.gene]
     scale = 1e6 / max(total.sum(dtype=float), 1e-30)
     tpm = scale * share * total[live.gene]
 
@@ -134,8 +148,8 @@ def _pooled(
         "tpm": _scatter(tpm, live.transcripts, len(gene_of), 0),
         "gene_tpm": of_all_genes(total),
         "share": as_shares(share),
-        "lower": as_shares(np.minimum(lower, share)),
-        "upper": as_shares(np.maximum(upper, share)),
+        "lower": as_shares(lower),
+        "upper": as_shares(upper),
     }
     posterior = {"share": as_shares(draws[:, kept]), "gene_tpm": of_all_genes(totals[:, kept])} if len(kept) else {}
     return pooled, posterior, {"tpm": to_group @ tpm, "lower": scale * group_lower, "upper": scale * group_upper}

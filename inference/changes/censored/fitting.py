@@ -1,115 +1,106 @@
-"""The censored model's maximum, its standard errors, and the likelihood ratio under each relabelling."""
+"""A censored model joined to the engines: its mode, and its derivatives there. Genes are stacked, and of one shape."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import cho_solve
+from numpyro.infer.util import compute_log_probs
 
-from inference.engines.batching import batched
-from inference.engines.density import Parameters
-from models.arrays import Array
-from models.censored import Gene, by_count, counts_given, log_rates, priors
+from data.errors import InputError
+from inference.engines.batching import batched, chunk_size, map_chunks
+from inference.engines.curvature import covariance
+from inference.engines.model import Model, Parameters, constrained, energy, initial_parameters, sites_at
+from inference.engines.optimise import Mode, optimise, plain_newton
+from inference.running.methods import Method
+from models.arrays import Array, Gene
 
-MAX_STEPS, LONGEST_STEP = 100, 2.0
-SHAPES = np.geomspace(0.3, 3e4, 16)  # of the negative binomial, among which the likelihood is profiled
+SITES = ("log_abundance", "effect", "coefficients")
+MAX_STEPS = 100
+MAX_FITS = 16  # in a chunk
+CELLS_PER_COUNT = 64  # that a count's tail takes up
 
 
-class Climbed(NamedTuple):
-    parameters: Parameters
-    log_density: Array  # with what one more step would gain
-    converged: Array
+class Derivatives(NamedTuple):
+    """At a mode. The axis `parameter` runs over the values of the `SITES`, in that order."""
 
-
-class Errors(NamedTuple):
-    """Matrices are over the log abundances, the effects and the coefficients, in that order."""
-
+    estimate: Array  # (parameter,)
     log_likelihood: Array
-    covariance: Array  # the inverse of the observed information
+    covariance: Array  # (parameter, parameter) the inverse of the observed information
     scores: Array  # (subject, parameter)
-    exon_scores: Array  # (2, exon, parameter): how each group's score answers to a shift in an exon's log rate
-    residuals: Array  # (2, exon): the shift that would fit each group's counts best
-    profile: Array  # the log likelihood at each of the `SHAPES`
+    influence: Array  # (subject, parameter) how far each subject's score moves the estimate
+    exon_response: Array  # (exon, parameter) how far the estimate moves with an error in an exon's log rate
+    exon_information: Array  # (2, exon) in each group, on such an error
+    exon_residuals: Array  # (2, exon) the error that would fit each group's counts best
 
 
-ORDER = ("log_abundance", "effect", "coefficients")
+def _origin(gene: Gene, priors: Any, model: Model) -> Parameters:
+    start = initial_parameters(partial(model, gene, priors), {})
+    if missing := [name for name in SITES if name not in sites_at(partial(model, gene, priors), start)]:
+        raise InputError(f"`model` must have a site called {missing[0]}")
+    return start
 
 
-def _flatten(parameters: Parameters) -> tuple[Array, Any]:
-    flat, unflatten = ravel_pytree([parameters[name] for name in ORDER])
-    return flat, lambda flat: dict(zip(ORDER, unflatten(flat), strict=True))
+def _fit(gene: Gene, start: Parameters, held: Parameters, min_gain: Array, priors: Any, model: Model) -> Mode:
+    joint = energy(partial(model, gene, priors))
+
+    def objective(parameters: Parameters) -> Array:
+        return joint(parameters | held)
+
+    return optimise(objective, start, plain_newton(objective), tolerance=0.0, min_gain=min_gain, max_steps=MAX_STEPS)
 
 
-def _expand(gene: Gene, flat: Array, unflatten: Any) -> tuple[Array, Array, Array, Array]:
-    """`by_count`, and the log rates' Jacobian (subject, exon, parameter)."""
+def _derivatives(gene: Gene, mode: Parameters, priors: Any, model: Model) -> Derivatives:
+    flat, unflatten = ravel_pytree(mode)
 
-    def log_rate(flat: Array) -> Array:
-        return log_rates(gene, unflatten(flat))
+    def log_probs(flat: Array, shift: Array) -> tuple[Array, Array]:
+        """The log joint and each count's log likelihood, with a `shift` (subject, exon) in the log rates."""
+        shifted = partial(model, gene._replace(offset=gene.offset + shift), priors)
+        by_site = compute_log_probs(constrained(shifted, unflatten(flat)), (), {}, {}, sum_log_prob=False)[0]
+        return -energy(shifted)(unflatten(flat)), by_site["counts"]
 
-    return *by_count(gene, log_rate(flat)), jax.jacfwd(log_rate)(flat)
+    def estimate(flat: Array) -> Array:
+        sites = sites_at(partial(model, gene, priors), unflatten(flat))
+        return jnp.concatenate([sites[name]["value"] for name in SITES])
 
+    unshifted = jnp.zeros(gene.counts.shape)
+    ((_, slope), pointwise), linear = jax.linearize(jax.grad(log_probs, (0, 1), has_aux=True), flat, unshifted)
+    (hessian, mixed), scores = jax.vmap(linear, (0, None), -1)(jnp.eye(len(flat)), unshifted)
+    (_, second), _ = linear(jnp.zeros_like(flat), jnp.ones_like(unshifted))
 
-def _prior_precision(gene: Gene) -> Array:
-    return _flatten({name: 1 / prior.variance for name, prior in priors(gene).items()})[0]
-
-
-def climb(gene: Gene, start: Parameters, tolerance: Array) -> Climbed:
-    """Gauss-Newton steps, halved when they fail, until one would gain less than `tolerance`."""
-    flat, unflatten = _flatten(start)
-    precision = _prior_precision(gene)
-
-    def step(carry: Any) -> Any:
-        best, best_value, direction, gain, steps = carry
-        trial = best + direction
-        value, slope, bend, jacobian = _expand(gene, trial, unflatten)
-        value = value.sum() - precision @ trial**2 / 2
-        jacobian = jacobian.reshape(-1, len(trial))
-        gradient = slope.ravel() @ jacobian - precision * trial
-        # A rate that the counts would send to zero bends as much as it pulls.
-        curvature = (jacobian.T * -bend.ravel()) @ jacobian + jnp.diag(
-            precision + jnp.maximum(-gradient, 0) * is_abundance
-        )
-        newton = cho_solve((jnp.linalg.cholesky(curvature), True), gradient)
-        better = trial, value, newton / jnp.maximum(jnp.abs(newton).max() / LONGEST_STEP, 1), gradient @ newton / 2
-        worse = best, best_value, direction / 3, gain / 2
-        return *jax.tree.map(lambda new, old: jnp.where(value >= best_value, new, old), better, worse), steps + 1
-
-    is_abundance = jnp.arange(len(flat)) < len(start["log_abundance"])
-    first = flat, -jnp.inf, jnp.zeros_like(flat), jnp.inf, 0
-    best, value, _, gain, _ = jax.lax.while_loop(
-        lambda carry: (carry[3] > tolerance) & (carry[4] < MAX_STEPS), step, first
-    )
-    return Climbed(unflatten(best), value + gain, gain <= tolerance)
-
-
-def _relabelled(varied: dict[str, Array], start: Parameters, gene: Gene, tolerance: Array) -> Climbed:
-    return climb(gene._replace(**varied), start, tolerance)
-
-
-def _errors(parameters: Parameters, gene: Gene) -> Errors:
-    flat, unflatten = _flatten(parameters)
-    value, slope, bend, jacobian = _expand(gene, flat, unflatten)
-    precision = _prior_precision(gene)
-    outer = jnp.einsum("mjp,mj,mjq->pq", jacobian, -bend, jacobian) + jnp.diag(precision)
-    observed = outer - jax.hessian(lambda flat: (slope * log_rates(gene, unflatten(flat))).sum())(flat)
-    information = jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, outer)
+    jacobian = jax.jacfwd(estimate)(flat)
+    response = covariance(-hessian) @ jacobian.T
     sides = jnp.stack([1 - gene.group, gene.group])
-    log_rate = log_rates(gene, parameters)
-
-    def likelihood(shape: Array) -> Array:
-        return counts_given(gene._replace(shape=shape), log_rate).log_prob(gene.counts).sum()
-
-    return Errors(
-        value.sum(),
-        jnp.linalg.inv(information),
-        jnp.einsum("mj,mjp->mp", slope, jacobian),
-        jnp.einsum("gm,mj,mjp->gjp", sides, -bend, jacobian),
-        sides @ slope / (sides @ -bend + 1e-9),
-        jnp.zeros(0) if gene.shape is None else jax.lax.map(likelihood, jnp.asarray(SHAPES)),
+    return Derivatives(
+        estimate=estimate(flat),
+        log_likelihood=pointwise.sum(),
+        covariance=jacobian @ response,
+        scores=scores.sum(axis=1) @ jnp.linalg.pinv(jacobian),
+        influence=scores.sum(axis=1) @ response,
+        exon_response=mixed.sum(axis=0) @ response,
+        exon_information=sides @ -second,
+        exon_residuals=sides @ slope / (sides @ -second + 1e-9),
     )
 
 
-fit_relabelled = batched(_relabelled, double=True)  # over what is `varied`, and the starts
-find_errors = batched(_errors, double=True)
+def _map(function: Any, method: Method, genes: Gene, *others: Any) -> Any:
+    length = chunk_size(CELLS_PER_COUNT * genes.counts[0].size, MAX_FITS)
+    program = batched(function, double=True, static=("model",))
+    return map_chunks(program, length, genes, *others, priors=method.priors, model=method.model)
+
+
+def fit_genes(
+    method: Method, genes: Gene, start: Parameters | None = None, min_gain: Array = 1e-4, hold: bool = False
+) -> Mode:
+    """Each gene's mode, to within `min_gain` (gene,) of its log density. To `hold` sites other than `SITES` is faster."""
+    start = start or _map(_origin, method, genes)
+    held = {name: values for name, values in start.items() if hold and name not in SITES}
+    free = {name: values for name, values in start.items() if name not in held}
+    return _map(_fit, method, genes, free, held, np.broadcast_to(np.float64(min_gain), len(genes.counts)))
+
+
+def differentiate(method: Method, genes: Gene, modes: Mode) -> Derivatives:
+    """The model's own derivatives at each gene's mode."""
+    return _map(_derivatives, method, genes, modes.parameters)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from inference.changes.preparation.measurements import Measured
-from inference.engines.quadrature import evenly
+from inference.learning.hyperparameters import evenly
 
 ROWS = 5000  # the most that are used
 MIN_IN_SHALLOWEST = 5  # fragments expected there, for a row to be used; unless that leaves under a tenth of them

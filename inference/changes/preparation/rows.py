@@ -1,4 +1,4 @@
-"""Each row reduced to a `Contrast` by weighted regression."""
+"""Each row's log expression as it would be at one depth, and as the default model takes it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
+from inference.changes.preparation.least_squares import regress
 from inference.changes.preparation.measurements import Measured, Usage
-from models.changes import Contrast
-from models.distributions.regression import regress
+from inference.engines.padding import pad_libraries
+from models.arrays import Contrast
 
 CELLS = 1 << 20  # of the rows' covariance matrices, at a time
 MIN_VARIANCE = 1e-5
@@ -98,14 +99,25 @@ def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np
     return Rows(values, error, _first_variance(values, error, design), level, degrees.clip(1))
 
 
+def with_noisier_estimate(rows: Contrast, factor: np.ndarray | float) -> Contrast:
+    """The same estimates and residuals, with the variance of each estimate times a `factor` (row, 1)."""
+    lost = rows.treatment * np.float32(1 - factor**-0.5)
+    return rows._replace(values=rows.values - lost * rows.least_squares()[0][:, None], treatment=rows.treatment - lost)
+
+
 def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
-    """`added_variance` is that of the normalisation."""
+    """With all but the design's last column regressed out. `added_variance` is that of the normalisation."""
     weights = 1 / (rows.variance + rows.error)
+    values, treatment = np.empty((2, *weights.shape), np.float32)
     size = max(CELLS // design.shape[1] ** 2, 1)
-    parts = []
-    for at in range(0, len(weights), size):
-        fitted = regress(rows.values[at : at + size], weights[at : at + size], design)
-        parts.append([fitted.coefficients[:, -1], fitted.covariance[:, -1, -1] + added_variance, fitted.squares + 1e-6])
-    assumed = 1 / weights.mean(axis=1)
-    columns = *np.concatenate(parts, axis=1), rows.degrees, assumed - rows.variance[:, 0], assumed, rows.level
-    return Contrast(*(np.asarray(column, np.float32) for column in columns))
+    for part in (slice(at, at + size) for at in range(0, len(weights), size)):
+        fitted = regress(rows.values[part], weights[part], design)
+        uncertainty = fitted.covariance[:, -1:, -1]
+        # The last column, less its regression on the others; and shortened, to widen the estimate by what is added.
+        treatment[part] = fitted.covariance[:, -1] @ design.T / np.sqrt(uncertainty * (uncertainty + added_variance))
+        values[part] = (
+            rows.values[part] - fitted.coefficients @ design.T + treatment[part] * fitted.coefficients[:, -1:]
+        )
+    assumed = 1 / weights.mean(axis=1, keepdims=True)
+    by_library = map(pad_libraries, (values, treatment, np.float32(weights * assumed)))
+    return Contrast(*by_library, *np.float32([(assumed - rows.variance)[:, 0], rows.degrees, rows.level]))

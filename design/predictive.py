@@ -5,8 +5,10 @@ import pandas as pd
 
 from data.groups import summing
 from data.tables.count_tables import CountTable
-from design.beliefs import Beliefs
+from design.calibration import variance_inflation
+from design.expression import Latent, draw_noise
 from design.pilot import Pilot
+from design.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
 from design.samples import Analysis
 from design.truth import Truth
@@ -16,47 +18,55 @@ MAX_MEAN = 1e12  # fragments; NumPy's Poisson draws take no gene with a million 
 
 
 def simulate_levels(
-    truth: Truth, new: pd.DataFrame, analysis: Analysis, stretch: float, rng: np.random.Generator
+    posterior: PilotPosterior,
+    truth: Truth,
+    new: pd.DataFrame,
+    analysis: Analysis,
+    inflation: float,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Log molecules (row, new sample). Every variance is times `stretch`."""
-    genes = len(truth.gene_variance)
-    shared = analysis.pairing or 0.0
+    """Log molecules (row, new sample). Every variance is times `inflation`."""
+    genes = len(truth.genes)
 
-    def noise(variance: np.ndarray) -> np.ndarray:
-        own = rng.standard_normal((len(variance), len(new)))
-        by_pair = rng.standard_normal((len(variance), new.pair.max() + 1))
-        return np.sqrt(stretch * variance)[:, None] * ((1 - shared) ** 0.5 * own + shared**0.5 * by_pair[:, new.pair])
+    def noise(latent: Latent, samples: int, part: float) -> np.ndarray:
+        given = latent | {"variance": latent["variance"] * inflation * part}
+        return draw_noise(posterior.method, posterior.gene_priors, given, samples, rng)
 
-    by_gene = noise(truth.gene_variance)
+    def with_pairs(latent: Latent) -> np.ndarray:
+        shared = analysis.pairing or 0.0
+        by_pair = noise(latent, new.pair.max() + 1, shared)[:, new.pair] if shared else 0
+        return noise(latent, len(new), 1 - shared) + by_pair
+
+    by_gene = with_pairs(truth.of_genes)
     by_gene += rng.normal(0, BATCH_SD if analysis.batches > 1 else 0, (genes, analysis.batches))[:, new.batch]
-    # An isoform's own noise moves shares, and leaves its gene's total alone.
+    # An isoform's noise moves shares, and leaves its gene's total alone.
     level = truth.level[new.treated].T
-    moved = level + noise(truth.own_variance)
+    moved = level + (with_pairs(truth.of_isoforms) if truth.of_isoforms else 0)
     total = summing(truth.gene.clip(0), genes)
     drift = np.log((total @ np.exp(moved) + 1e-300) / (total @ np.exp(level) + 1e-300))
     return moved + (by_gene - drift)[truth.gene]
 
 
 def _as_a_fit_gives_them(
-    table: CountTable, mean: np.ndarray, truth: Truth, beliefs: Beliefs, rng: np.random.Generator
+    table: CountTable, mean: np.ndarray, truth: Truth, posterior: PilotPosterior, rng: np.random.Generator
 ) -> CountTable:
     """Isoforms take fragments from each other, but their gene has its own number. The table gains its moments."""
     total = summing(truth.gene, len(truth.genes))
     fragments = rng.poisson(total @ mean)[truth.gene]
     weight = table.counts + 1e-3 * mean
     counts = weight * fragments / (total @ weight + 1e-30)[truth.gene]
-    of_gene = beliefs.overdispersion("genes", truth.genes[truth.gene]) if beliefs.has_isoforms else 1.0
+    of_gene = posterior.overdispersion("genes", truth.genes[truth.gene]) if posterior.has_isoforms else 1.0
     molecules = counts if table.length is None else counts / table.length
     return table._replace(
         counts=counts,
-        variance=beliefs.overdispersion("transcripts", truth.rows) / (counts + 1e-9),
+        variance=posterior.overdispersion("transcripts", truth.rows) / (counts + 1e-9),
         covariance=of_gene * (total @ molecules)[truth.gene] / (fragments + 1e-9),
     )
 
 
 def simulate_counts(
     pilot: Pilot,
-    beliefs: Beliefs,
+    posterior: PilotPosterior,
     truth: Truth,
     new: pd.DataFrame,
     proposal: Proposal,
@@ -68,12 +78,12 @@ def simulate_counts(
     if new.empty:
         return old
     length = None if old.length is None else np.repeat(old.length.mean(axis=1, keepdims=True), len(new), axis=1)
-    stretch = np.exp(rng.normal(0, np.sqrt(beliefs.unsteadiness / len(new))))
-    molecules = np.exp(simulate_levels(truth, new, analysis, stretch, rng))
+    inflation = variance_inflation(posterior.shared_dispersion, len(new), rng)
+    molecules = np.exp(simulate_levels(posterior, truth, new, analysis, inflation, rng))
     mean = molecules * (1 if length is None else length) * proposal.depths(len(new), rng) / pilot.depth
     mean = np.minimum(mean, MAX_MEAN)
-    overdispersion = beliefs.overdispersion("transcripts", truth.rows)
+    overdispersion = posterior.overdispersion("transcripts", truth.rows)
     added = CountTable(old.rows, rng.poisson(mean / overdispersion) * overdispersion, length)
     if old.variance is not None:
-        added = _as_a_fit_gives_them(added, mean, truth, beliefs, rng)
+        added = _as_a_fit_gives_them(added, mean, truth, posterior, rng)
     return added if analysis.fresh else old.beside(added)
