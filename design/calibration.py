@@ -25,7 +25,7 @@ def shared_dispersion(rows: Rows, design: np.ndarray) -> float:
     """The variance, over principal directions, of the log variance of the rows' standardised residuals."""
     standardised = residuals(rows.values, design) / np.sqrt(rows.variance + rows.error.mean(axis=1, keepdims=True))
     strengths = np.linalg.eigvalsh(standardised.T @ standardised / len(standardised))
-    strengths = strengths[strengths > 1e-4 * strengths[-1]]  # the rest are the design's, or those of a copied library
+    strengths = strengths[strengths > 1e-4 * strengths[-1]]  # the rest are the design's
     return min(np.log(strengths).var(ddof=1), MAX_DISPERSION) if len(strengths) > 1 else TYPICAL_DISPERSION
 
 

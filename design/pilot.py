@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from data.annotation.transcripts import Annotation
-from data.errors import InputError, require_choice
+from data.errors import InputError, first_few, require_choice
 from data.groups import totals
 from data.store import mean_position_bias
 from data.tables.count_tables import CountTable
@@ -86,8 +86,11 @@ def _with_protocol(pilot: Pilot, libraries: xr.Dataset) -> Pilot:
 def real_pilot(
     inputs: Inputs, annotation: Annotation | None, formula: str, contrast: list[str], rng: np.random.Generator
 ) -> Pilot:
-    """Samples of neither contrasted level are left out."""
+    """Samples of neither contrasted level are left out, and so is a copy of another, which is no replicate."""
     counts, sheet, fit = inputs
+    if (copies := pd.Index(library.tobytes() for library in counts.counts.T).duplicated()).any():
+        log.warning("Sample %s has the very counts of another, so it is left out", first_few(sheet.index[copies]))
+        counts, sheet = counts.take(columns=np.flatnonzero(~copies)), sheet[~copies]
     condition = sheet.get("condition", pd.Series(0, sheet.index))
     replicated = bool(condition.duplicated().any())
     design = None

@@ -18,7 +18,7 @@ REAL = constraints.real, "a number"
 PROBABILITY = constraints.open_interval(0, 1), "between 0 and 1"
 # In natural logs. None is centred on 0: that would credit rows near 0 with changes merely because others lie far
 # from it, and so understate the FDR.
-EFFECT_SIZES = tuple(sign * 0.15 * 2**step for sign in (-1, 1) for step in range(6))
+EFFECT_SIZES = tuple(sign * 0.15 * 2 ** (step / 2) for sign in (-1, 1) for step in range(11))
 
 
 def _hyperparameter(default: Any = None, kind: tuple[Any, str] = POSITIVE, length: Any = None) -> Any:

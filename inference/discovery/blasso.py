@@ -21,7 +21,7 @@ TOLERANCE, LEVEL = 1e-10, 0.01
 
 
 class Path(NamedTuple):
-    """The best iterate with each number of isoforms."""
+    """The best iterate with each number of new isoforms."""
 
     loss: Any  # (size,) infinite if the path had none of that size
     fragments: Any  # (size, isoform)
@@ -56,8 +56,8 @@ def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | N
 
 
 def _trace(locus: Candidates, power: Array) -> Path:
-    """For one library. Only the isoforms that are marked as new can be chosen."""
-    counts, allowed = locus.counts[0], locus.is_new > 0
+    """For one library. As in the model, only new isoforms are penalised, and only they count towards a path's size."""
+    counts, allowed = locus.counts[0], locus.exposure.any(axis=0)
     step = counts.sum() / locus.exposure.sum(axis=0).max() / STEPS
     isoforms = len(allowed)
     moves = jnp.vstack([jnp.eye(isoforms), -jnp.eye(isoforms)])
@@ -71,14 +71,14 @@ def _trace(locus: Candidates, power: Array) -> Path:
         valid = (trials >= 0).all(axis=1) & jnp.tile(allowed, 2)
         change = step * jnp.vstack([locus.exposure.T, -locus.exposure.T]) * valid[:, None]
         tried = jnp.where(valid, losses(locus.exposure @ (step * units) + locus.noise[0] + change), jnp.inf)
-        growth = ((step * trials.clip(0)) ** power - (step * units) ** power).sum(axis=1)
+        growth = ((step * trials.clip(0)) ** power - (step * units) ** power) @ locus.is_new
         objective = tried + jnp.minimum(penalty, 1e30) * growth
-        forward = tried[:isoforms].argmin()
-        descends = (objective.min() < loss - TOLERANCE) & (steps > 0)
+        forward = jnp.where(locus.is_new > 0, tried[:isoforms], jnp.inf).argmin()
+        descends = objective.min() < loss - TOLERANCE
         chosen = jnp.where(descends, objective.argmin(), forward)
         penalty = jnp.where(descends, penalty, jnp.minimum(penalty, (loss - tried[forward]) / growth[forward]))
         units, loss = trials[chosen], tried[chosen]
-        improves = (jnp.arange(MAX_ISOFORMS + 1) == (units > 0).sum()) & (loss < best.loss)
+        improves = (jnp.arange(MAX_ISOFORMS + 1) == (units > 0) @ locus.is_new) & (loss < best.loss)
         best = Path(
             jnp.where(improves, loss, best.loss),
             jnp.where(improves[:, None], step * units, best.fragments),
@@ -97,7 +97,7 @@ trace_paths = batched(_trace, double=True)
 
 
 def select(path: Path, repeats: float) -> tuple[int, float]:
-    """The number of isoforms at which one more no longer passes the test, and the least statistic on the way."""
+    """The number of new isoforms at which one more no longer passes the test, and the least statistic on the way."""
     sizes, least = np.flatnonzero(np.isfinite(path.loss)), np.inf
     for size, larger in pairwise(sizes):
         statistic = 2 * (path.loss[size] - path.loss[larger]) / repeats

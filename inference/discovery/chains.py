@@ -47,7 +47,7 @@ def sparse_posterior(
 
 
 def sparsity_paths(found: Discovery) -> pd.DataFrame:
-    """For each chosen gene, the best iterate of its BLasso path with each number of isoforms."""
+    """For each chosen gene, the best iterate of its BLasso path with each number of new isoforms."""
     rows = []
     for contig, locus in found.kept:
         if (path := locus.sparsity_path) and locus.isoforms:

@@ -30,6 +30,8 @@ class Settings(NamedTuple):
     blasso: bool = False
     chosen: np.ndarray | None = None  # by row of the annotation: its locus is kept for NUTS or for a plot
     most_loci: int | None = None  # of a chromosome, for a rough pass
+    # Only each locus's main isoform is kept, to learn bias on. Before that is known, others mimic 3' decay.
+    is_draft: bool = False
 
 
 class Isoform(NamedTuple):
@@ -114,9 +116,12 @@ def _describe(searched: Searched, member: Member, fragments: np.ndarray, length:
 
 def _as_one_library(searched: Searched, paths: list[np.ndarray]) -> Candidates:
     """For BLasso. The unspliced locus joins the noise, at the level that the search found."""
-    own = candidates(searched.problem, paths, np.ones(len(paths), bool))[0]
+    known = {path.tobytes() for path in searched.locus.known}
+    own = candidates(searched.problem, paths, np.array([path.tobytes() not in known for path in paths]))[0]
     unspliced = searched.fitted.abundance[len(searched.locus.known)] * searched.problem.fixed[: len(own.exposure), -1]
     return own._replace(
+        exposure=own.exposure[:, :-1],
+        is_new=own.is_new[:-1],
         counts=own.counts.sum(axis=0, keepdims=True),
         noise=own.noise.sum(axis=0, keepdims=True) + unspliced,
         sequenced=np.ones(1),
@@ -131,10 +136,13 @@ def _by_blasso(loci: list[Searched], power: float) -> Iterator[tuple[Searched, b
         options.append(blasso.all_paths(searched.locus, templates) or templates)
     posed = [_as_one_library(searched, paths) for searched, paths in zip(loci, options, strict=True)]
     traces = map_loci(partial(blasso.trace_paths, power=power), posed, 1)
-    for searched, paths, trace in zip(loci, options, traces, strict=True):
+    for searched, paths, locus, trace in zip(loci, options, posed, traces, strict=True):
         size, statistic = blasso.select(trace, REPEATS)
-        known = {path.tobytes() for path in searched.locus.known}
-        new = [paths[at] for at in np.flatnonzero(trace.fragments[size]) if paths[at].tobytes() not in known]
+        new = [
+            path
+            for path, is_new, amount in zip(paths, locus.is_new, trace.fragments[size], strict=False)
+            if is_new and amount
+        ]
         found = [Found(path, statistic / 2, expit(statistic / 8)) for path in new]
         fitted = fit(searched.problem, new, searched.fitted.mean, rounds=2)
         yield searched._replace(found=found, fitted=fitted), trace
@@ -175,6 +183,8 @@ def find_isoforms(
     for at, (searched, own, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
         columns = zip(own.members, fragments[: len(libraries)].T.astype(np.float32), own.lengths, strict=False)
         isoforms.append([_describe(searched, *column) for column in columns])
+        if settings.is_draft:
+            isoforms[-1] = [max(isoforms[-1], key=lambda isoform: isoform.fragments.sum())]
         if (
             settings.chosen is not None
             and settings.chosen[searched.layout.known.rows[searched.locus.known_index]].any()

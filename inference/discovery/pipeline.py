@@ -166,7 +166,12 @@ def discover_isoforms(
     guide = annotation
     if guide is None:
         guide = _run(
-            "Drafting", study, pilot, Settings(choices.method, protocol, FIRST_VARIANCE), NO_FILTERS, workers
+            "Drafting",
+            study,
+            pilot,
+            Settings(choices.method, protocol, FIRST_VARIANCE, is_draft=True),
+            NO_FILTERS,
+            workers,
         ).catalogue.annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]

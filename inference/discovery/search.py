@@ -142,6 +142,16 @@ def _templates(locus: Locus, paths: list[np.ndarray]) -> np.ndarray:
     return marks
 
 
+def _sharing_ends(problem: Problem, others: list[np.ndarray]) -> Guide:
+    """In a locus with no known transcript, an isoform ends where the `others` do, or is as likely to end anywhere."""
+    if problem.locus.known or not others:
+        return problem.guide
+    end_cost = np.full_like(problem.guide.end_cost, np.log(problem.locus.bins))
+    for path in others:
+        end_cost[[0, 1], path[[0, -1]]] = 0
+    return problem.guide._replace(end_cost=end_cost)
+
+
 def _chance_real(problem: Problem, found: Found) -> float:
     """A path with no new junction rests on steps in coverage, which mean the less the more uneven the library is."""
     locus, graph = problem.locus, problem.locus.graph
@@ -157,10 +167,10 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
     found: list[Found] = []
 
     def best(seeds: list[np.ndarray], others: list[np.ndarray], basis: Basis) -> Found:
-        templates = _templates(locus, others)
+        templates, guide = _templates(locus, others), _sharing_ends(problem, others)
         top = Found(np.zeros(0), -np.inf, 0)
         for seed in seeds:
-            own = Found(*climb(locus.graph, problem.protocol, problem.guide, basis, templates, seed, 0.0))
+            own = Found(*climb(locus.graph, problem.protocol, guide, basis, templates, seed, 0.0))
             if (top := max(top, own, key=lambda found: found.score)).score > PLAIN:
                 break
         return top

@@ -38,8 +38,8 @@ def sparsity_path(result: Result, gene: str | None = None) -> Figure:
         sizes.index, [f"{size}\n{penalty:.2g}" for size, penalty in sizes.penalty.clip(0).items()], fontsize=8
     )
     left.set(
-        xlabel="Isoforms, and the penalty", ylabel="Fragments of each candidate", title=plain(paths.gene_id.iloc[0])
+        xlabel="New isoforms, and the penalty", ylabel="Fragments of each candidate", title=plain(paths.gene_id.iloc[0])
     )
     right.plot(sizes.loss - sizes.loss.min(), "o-")
-    right.set(xlabel="Isoforms", ylabel="Loss above the least", yscale="symlog", xticks=sizes.index)
+    right.set(xlabel="New isoforms", ylabel="Loss above the least", yscale="symlog", xticks=sizes.index)
     return page

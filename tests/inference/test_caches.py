@@ -24,12 +24,12 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_a_patched_model_is_used_and_a_later_stock_run_is_untouched(example, monkeypatch):
-    def locus_counts(locus, abundance, bias_shape, stock=abundance.locus_counts):
-        return stock(locus, abundance, bias_shape / 1000)
+    def prior(locus, concentration, *others, stock=abundance.IsoformPrior):
+        return stock(locus, 100 * concentration, *others)
 
     before = fit(example=True, draws=0).unpooled.counts
     with monkeypatch.context() as patch:
-        patch.setattr(abundance, "locus_counts", locus_counts)
+        patch.setattr(abundance, "IsoformPrior", prior)
         assert abs(fit(example=True, draws=0).unpooled.counts - before).max() > 10
     np.testing.assert_array_equal(fit(example=True, draws=0).unpooled.counts, before)
     np.testing.assert_array_equal(before, example.unpooled.counts)

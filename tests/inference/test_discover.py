@@ -28,16 +28,36 @@ def chains(path):
     }
 
 
-@pytest.mark.parametrize("method", ["map", "blasso"])
-def test_the_hidden_isoforms_are_found_and_fitted(method, tmp_path, truth):
-    result = discover(example=True, method=method, genes="EX11", out=tmp_path)
+@pytest.fixture(scope="module")
+def deep_sheet(tmp_path_factory, truth):
+    """The example anew, with its hidden isoforms' genes 10 times as deep: at its own depth, noise can move a start."""
+    annotation, rng = read_annotation(EXAMPLE / "annotation.gtf"), np.random.default_rng(0)
+    depth = truth.filter(like="count:").sum(axis=1) * np.where(truth.gene_id.isin(["G11", "G12", "G13"]), 10, 1)
+    exons, lines = np.split(np.c_[annotation.exon_start, annotation.exon_end], annotation.first_exon[1:-1]), []
+    for row, stretches in zip(annotation.transcripts.itertuples(), exons, strict=True):
+        if row.strand > 0:  # as `pairs` has them
+            lines += pairs(row.transcript_id, stretches, depth[row.transcript_id], rng)
+    return sheet_of(write_bam(tmp_path_factory.mktemp("deep") / "deep.bam", lines, 200_000))
+
+
+def test_just_the_hidden_isoforms_are_found(deep_sheet, tmp_path):
+    result = discover(deep_sheet, EXAMPLE / "incomplete.gtf", out=tmp_path)
+    assert set(chains(tmp_path / "annotation.gtf")) == set(chains(EXAMPLE / "annotation.gtf"))
+    assert set(result.isoforms.query("status == 'new'").difference) == {"skipped exon"}
+
+
+def test_blasso_finds_no_false_isoform_and_all_that_differ_by_their_genes_one_event(deep_sheet, tmp_path):
+    """Its greedy path cannot tell how a gene's two events pair."""
+    result = discover(deep_sheet, EXAMPLE / "incomplete.gtf", method="blasso", genes="EX11", out=tmp_path)
     found, complete = chains(tmp_path / "annotation.gtf"), chains(EXAMPLE / "annotation.gtf")
-    new = result.isoforms.query("status == 'new'")
-    assert set(found) >= set(complete)
-    if method == "blasso":  # it has no use for phasing, and so also finds other pairings of the same events
-        assert len(plots.sparsity_path(result).axes[0].lines) >= 2
-        return
-    assert set(found) == set(complete) and list(new.difference) == ["skipped exon"] * 3
+    assert set(found) <= set(complete) and {"TX11.2", "TX13.2"} <= {complete[chain] for chain in found}
+    assert len(plots.sparsity_path(result).axes[0].lines) >= 2
+
+
+def test_the_examples_skipped_exons_are_found_and_fitted(tmp_path, truth):
+    new = discover(example=True, out=tmp_path).isoforms.query("status == 'new'")
+    assert sorted(new.gene_id) == ["G11", "G12", "G13"] and new.difference.str.startswith("skipped exon").all()
+    found, complete = chains(tmp_path / "annotation.gtf"), chains(EXAMPLE / "annotation.gtf")
     names = {found[chain]: name for chain, name in complete.items() if chain in found}
     counts = (
         fit(EXAMPLE / "samples.tsv", tmp_path / "annotation.gtf", draws=0)

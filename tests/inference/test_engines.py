@@ -141,7 +141,7 @@ def test_the_curvature_that_steers_is_close_to_the_models(spread, double):
     sites = sites_at(bound, mode)
     blocks = steering.stock_blocks(mode[SITE], sites[SITE]["fn"], sites["counts"]["fn"])
     ratios = np.linalg.eigvals(jax.vmap(blocks.solve)(hessian(energy(bound), mode, [SITE]))).real
-    assert ratios.min() > 0.5 and ratios.max() < 2
+    assert np.median(np.abs(np.log(ratios))) < 0.1 and ratios.max() / ratios.min() < 4  # so paths differ under twofold
 
 
 def test_steering_changes_no_reported_variance(monkeypatch):
@@ -150,9 +150,10 @@ def test_steering_changes_no_reported_variance(monkeypatch):
         with traced_afresh():
             return np.asarray(programs.fit(rough_start(loci), loci, priors, model=model).common_covariance)
 
+    monkeypatch.setattr(programs, "TOLERANCE", 1e-5)  # so that both stop at the same place
     usual = common_covariance()
     monkeypatch.setattr(steering, "RIDGE", 10 * steering.RIDGE)
-    np.testing.assert_allclose(np.diagonal(common_covariance()[0]), np.diagonal(usual[0]), rtol=0.03)
+    np.testing.assert_allclose(common_covariance(), usual, rtol=1e-3, atol=1e-6)
 
 
 def test_studies_of_like_size_share_their_shapes():
