@@ -121,8 +121,8 @@ def lone_switch(sim: Path) -> None:
         path = _fit(sim, "lone", samples=sheet, pool=pool, draws=0) / "tpm.tsv"
         pd.read_csv(path, sep="\t", index_col=0).iloc[:, -1:].to_csv(sim / "lone.tsv", sep="\t")
         rows |= {
-            f"pool={pool}, {name}": score.abundance(sim, true, own)
-            for name, own in [("all", path), ("the one", sim / "lone.tsv")]
+            f"pool={pool}, {name}": score.abundance(sim, true, estimates)
+            for name, estimates in [("all", path), ("the one", sim / "lone.tsv")]
         }
     show(rows)
 
@@ -184,11 +184,11 @@ def long_reads(folder: Path) -> None:
     show(
         {
             name: {
-                "share_error": score.misplaced(own.reindex(true.index).fillna(0), true.iloc[:, -1], true.gene_id)[
+                "share_error": score.misplaced(bounds.reindex(true.index).fillna(0), true.iloc[:, -1], true.gene_id)[
                     several
                 ].mean()
             }
-            for name, own in found.items()
+            for name, bounds in found.items()
         }
     )
 

@@ -65,9 +65,9 @@ def paralogues(out: Path) -> None:
             .unpooled.counts[0]
             .to_pandas()
         )
-    errors = {name: np.log2((own + 5) / (true + 5)) for name, own in found.items()}
+    errors = {name: np.log2((tpm + 5) / (true + 5)) for name, tpm in found.items()}
     families = np.where(np.arange(len(true)) % 6 < 3, "one copy silent", "all expressed")
-    show({name: (own - own.median())[true.index].abs().groupby(families).mean() for name, own in errors.items()})
+    show({name: (error - error.median())[true.index].abs().groupby(families).mean() for name, error in errors.items()})
 
 
 def long(gtf: Path, out: Path) -> None:
@@ -79,20 +79,20 @@ def long(gtf: Path, out: Path) -> None:
     share /= share.groupby(rows.gene_id).transform("sum")
     header = pysam.AlignmentHeader.from_references(annotation.contigs, [1 << 28] * len(annotation.contigs))
     lines = []
-    for row, own in rows.iterrows():
+    for row, paralogue in rows.iterrows():
         exons = np.c_[annotation.exon_start, annotation.exon_end][
             annotation.first_exon[row] : annotation.first_exon[row + 1]
         ] % (1 << 32)
         for _ in range(rng.poisson(200 * share[row])):
             wobbled = exons + (rng.normal(0, 5, exons.shape) * (rng.random(exons.shape) < 0.15)).astype(int)
-            bases = np.unique(np.concatenate([np.arange(*exon) for exon in wobbled]))[:: -own.strand]
+            bases = np.unique(np.concatenate([np.arange(*exon) for exon in wobbled]))[:: -paralogue.strand]
             if len(bases := np.sort(bases[rng.poisson(8) :][: int(200 + rng.exponential(1800))])) >= 100:
                 runs = np.split(bases, np.flatnonzero(np.diff(bases) > 1) + 1)
                 cigar = "".join(
                     f"{run[0] - runs[at - 1][-1] - 1}N" * (at > 0) + f"{len(run)}M" for at, run in enumerate(runs)
                 )
                 lines.append(
-                    f"r{len(lines)}\t{16 * (own.strand < 0)}\t{annotation.contigs[own.start >> 32]}\t"
+                    f"r{len(lines)}\t{16 * (paralogue.strand < 0)}\t{annotation.contigs[paralogue.start >> 32]}\t"
                     f"{bases[0] + 1}\t60\t{cigar}\t*\t0\t0\t*\t*\tts:A:+"
                 )
     out.mkdir()

@@ -33,8 +33,8 @@ def _changed(sim: Path, fold: float) -> dict[str, pd.Series]:
     shares = score.shares(means, true.gene_id)
     levels = {"transcripts": means, "genes": means.groupby(true.gene_id).sum(), "usage": shares / (1 - shares + 1e-9)}
     return {
-        name: np.log((own.mean_treated + 1e-12) / (own.mean_control + 1e-12)).abs() > np.log(fold) + 1e-3
-        for name, own in levels.items()
+        name: np.log((level.mean_treated + 1e-12) / (level.mean_control + 1e-12)).abs() > np.log(fold) + 1e-3
+        for name, level in levels.items()
     }
 
 
@@ -85,14 +85,14 @@ def exported(sim: Path) -> None:
     )
     show(
         {
-            name: {"calls": (own.qvalue < 0.05).sum()}
-            for name, own in (found | {"Salmon's folders": _read(sim / "peers/edger.tsv")}).items()
+            name: {"calls": (qvalues.qvalue < 0.05).sum()}
+            for name, qvalues in (found | {"Salmon's folders": _read(sim / "peers/edger.tsv")}).items()
         }
     )
 
 
 def _mocks(sheet: pd.DataFrame, size: int) -> list[pd.DataFrame]:
-    groups = [own for _, own in sheet.groupby("condition")][::-1]
+    groups = [members for _, members in sheet.groupby("condition")][::-1]
     return [
         groups[run % len(groups)].sample(2 * size, random_state=100 + run).assign(condition=["a", "b"] * size)
         for run in range(MOCKS)
@@ -108,14 +108,14 @@ def yeast() -> None:
     for size in (3, 6, 12):
         real = [good.groupby("condition").sample(size, random_state=100 + run) for run in range(4)]
         for kind, runs in [("mock", _mocks(good, size)), ("mock, with bad", _mocks(sheet, size)), ("real", real)]:
-            theirs = peer("edger", counts, pd.concat([own.assign(run=run) for run, own in enumerate(runs)]))
+            theirs = peer("edger", counts, pd.concat([mock.assign(run=run) for run, mock in enumerate(runs)]))
             found = {"edgeR": (theirs.qvalue < 0.05).groupby(theirs.run).sum()}
             found["isopyro"] = pd.Series(
-                [(compare(counts=counts, samples=own).genes.qvalue < 0.05).sum() for own in runs]
+                [(compare(counts=counts, samples=mock).genes.qvalue < 0.05).sum() for mock in runs]
             )
             rows |= {
-                (kind, size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()}
-                for name, own in found.items()
+                (kind, size, name): {"with any call": (counted > 0).sum(), "mean calls": counted.mean()}
+                for name, counted in found.items()
             }
     show(rows)
 
@@ -128,11 +128,11 @@ def shallow() -> None:
     rows = {}
     for size in (3, 6, 12):
         found: dict[str, list[int]] = {"edgeR": [], "isopyro": []}
-        for own in _mocks(sheet, size):
-            thinned = counts[own["sample"]].copy()
-            thinned[:] = rng.binomial(thinned, np.where(own.condition == "b", 0.1, 1))
-            found["edgeR"].append((peer("edger", thinned, own.assign(run=0)).qvalue < 0.05).sum())
-            found["isopyro"].append((compare(counts=thinned, samples=own).genes.qvalue < 0.05).sum())
+        for mock in _mocks(sheet, size):
+            thinned = counts[mock["sample"]].copy()
+            thinned[:] = rng.binomial(thinned, np.where(mock.condition == "b", 0.1, 1))
+            found["edgeR"].append((peer("edger", thinned, mock.assign(run=0)).qvalue < 0.05).sum())
+            found["isopyro"].append((compare(counts=thinned, samples=mock).genes.qvalue < 0.05).sum())
         rows |= {
             (size, name): {"with any call": np.count_nonzero(calls), "mean calls": np.mean(calls)}
             for name, calls in found.items()
@@ -147,13 +147,14 @@ def geuvadis() -> None:
     rows = {}
     for size in (3, 6, 12):
         runs = _mocks(sheet, size)
-        theirs = peer("diffsplice", counts, pd.concat([own.assign(run=run) for run, own in enumerate(runs)]))
+        theirs = peer("diffsplice", counts, pd.concat([mock.assign(run=run) for run, mock in enumerate(runs)]))
         found = {"diffSpliceDGE": (theirs.qvalue < 0.05).groupby(theirs.run).sum()}
         found["isopyro"] = pd.Series(
-            [compare(counts=counts, samples=own).usage.query("gene_qvalue < 0.05").gene_id.nunique() for own in runs]
+            [compare(counts=counts, samples=mock).usage.query("gene_qvalue < 0.05").gene_id.nunique() for mock in runs]
         )
         rows |= {
-            (size, name): {"with any call": (own > 0).sum(), "mean calls": own.mean()} for name, own in found.items()
+            (size, name): {"with any call": (counted > 0).sum(), "mean calls": counted.mean()}
+            for name, counted in found.items()
         }
     show(rows)
 
@@ -179,11 +180,11 @@ def taqman() -> None:
     show(
         {
             name: {
-                "AUC": mannwhitneyu(*(own.reindex(ids).fillna(-np.inf) for ids in groups)).statistic
+                "AUC": mannwhitneyu(*(rank.reindex(ids).fillna(-np.inf) for ids in groups)).statistic
                 / len(groups[0])
                 / len(groups[1])
             }
-            for name, own in ranks.items()
+            for name, rank in ranks.items()
         }
     )
 
@@ -210,7 +211,7 @@ def contaminated() -> None:
                     estimate_paper(counts, lengths[..., None], total, gc, group, Bounds(*bounds, False)).estimate - true
                 ).abs()
             )
-    show({name: pd.DataFrame(own).median() for name, own in errors.items()})
+    show({name: pd.DataFrame(error).median() for name, error in errors.items()})
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ score = import_module("score")
 def _watch(process: psutil.Process, peak: list[int]) -> None:
     while process.is_running():
         with suppress(psutil.Error):
-            peak[0] = max(peak[0], sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
+            peak[0] = max(
+                peak[0], sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+            )
         time.sleep(0.5)
 
 
@@ -62,12 +64,12 @@ def truth(folder: Path) -> pd.DataFrame:
 
 def linked_sheet(sim: Path, out: Path, samples: int, runs: int) -> Path:
     """A sheet of this many samples, each of this many runs. The simulator's BAMs are linked as often as that takes."""
-    own = pd.read_csv(sim / "samples.tsv", sep="\t")
-    own = own.iloc[own.groupby("condition").cumcount().argsort(kind="stable")]  # the groups in turn
+    listed = pd.read_csv(sim / "samples.tsv", sep="\t")
+    listed = listed.iloc[listed.groupby("condition").cumcount().argsort(kind="stable")]  # the groups in turn
     (folder := out / "bams").mkdir(parents=True, exist_ok=True)
     rows = []
     for sample, run in product(range(samples), range(runs)):
-        source = own.iloc[sample % len(own)]
+        source = listed.iloc[sample % len(listed)]
         if not (link := folder / f"{sample}_{run}.bam").exists():
             link.hardlink_to(sim / source.bam)
         rows.append({"sample": f"s{sample}", "condition": source.condition, "bam": link.name})

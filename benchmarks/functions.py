@@ -46,7 +46,7 @@ def results(out: Path) -> None:
         (compared, [plots.ma, plots.volcano, plots.expression, plots.switches]),
         (planned, [plan_plots.curves, plan_plots.checks]),
     ]:
-        calls |= {f"plots.{own.__name__}": lambda own=own, result=result: own(result) for own in functions}
+        calls |= {f"plots.{plot.__name__}": lambda plot=plot, result=result: plot(result) for plot in functions}
     for model in ("default", "treat", "lnnmv"):
         calls[f"compare, {model}"] = lambda model=model: compare.compare(fitted, model=model)
     show({name: _twice(call) for name, call in calls.items()})

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from data.annotation.loci import make_loci
 from data.annotation.transcripts import read_annotation
 from data.example import EXAMPLE
 from design.libraries import write_library
 from design.proposals import Proposal
+from design.reads import exon_bias
 from models.geometry.bias import MAX_DISTANCE, gamma_lengths, no_bias
 
 GENES, FRAGMENTS = 40, 12_000
@@ -31,14 +33,14 @@ def invent(rng: np.random.Generator) -> tuple[str, pd.DataFrame]:
         sizes = np.c_[rng.integers(150, 500, 7), rng.integers(120, 320, 7)][: rng.integers(4, 8)]
         exons = position + sizes.cumsum().reshape(-1, 2)
         position, strand = exons[-1, 1] + 800, rng.choice(["+", "-"])
-        for number, own in enumerate(isoforms(gene, exons, rng)):
-            rows += [(gene, f"TX{gene + 1:02}.{number + 1}", strand, start, end) for start, end in own]
+        for number, stretches in enumerate(isoforms(gene, exons, rng)):
+            rows += [(gene, f"TX{gene + 1:02}.{number + 1}", strand, start, end) for start, end in stretches]
     table = pd.DataFrame(rows, columns=["gene", "transcript", "strand", "start", "end"])
     bases = rng.choice(list("ACGT"), position)
-    for _, own in table.groupby("transcript"):
-        for donor, acceptor in zip(own.end[:-1], own.start[1:], strict=True):
+    for _, stretches in table.groupby("transcript"):
+        for donor, acceptor in zip(stretches.end[:-1], stretches.start[1:], strict=True):
             bases[[donor, donor + 1, acceptor - 2, acceptor - 1]] = list(
-                "GTAG" if own.strand.iloc[0] == "+" else "CTAC"
+                "GTAG" if stretches.strand.iloc[0] == "+" else "CTAC"
             )
     return "".join(bases), table
 
@@ -59,6 +61,8 @@ def main() -> None:
     write_exons(EXAMPLE / "incomplete.gtf", table[~(table.gene.isin(HIDDEN) & table.transcript.str.endswith(".2"))])
 
     annotation = read_annotation(EXAMPLE / "annotation.gtf")
+    loci = make_loci(annotation, np.arange(len(annotation.transcripts)), stranded=True)
+    even = exon_bias(loci, np.ones(len(loci.piece)))
     truth = table.groupby("transcript").gene.first().to_frame()
     gene = truth.gene.to_numpy()
     number = truth.groupby("gene").cumcount().to_numpy()
@@ -77,7 +81,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "reads.bam")
                 results[f"count:{name}"] = write_library(
-                    annotation, np.zeros(0, np.uint8), bias, proposal, path, molecules, [len(sheet)]
+                    annotation, np.zeros(0, np.uint8), bias, even, proposal, path, molecules, [len(sheet)]
                 )
                 shutil.copy(path, EXAMPLE / f"{name}.bam")
             results[f"tpm:{name}"] = 1e6 * molecules / molecules.sum()

@@ -51,11 +51,11 @@ def depth(sim: Path, *others: Path) -> None:
         sheet.assign(bam=[sim / f"quarter_{bam}" for bam in sheet.bam]), sim / "annotation.gtf", sim / "genome.fa"
     )
     rows = {}
-    for own, reads in [(sim, {}), *((other, {"read_length": 35, "layout": "single"}) for other in others)]:
-        fragments = score.per_sample(truth(own), "count").sum().mean()
+    for folder, reads in [(sim, {}), *((other, {"read_length": 35, "layout": "single"}) for other in others)]:
+        fragments = score.per_sample(truth(folder), "count").sum().mean()
         designs = plan(pilot, replicates=3, fresh=True, fragments=fragments, **reads).designs
-        real = score.abundance(own, truth(own), own / "isopyro/default/tpm.tsv")["share_error"]
-        rows[own.name] = {
+        real = score.abundance(folder, truth(folder), folder / "isopyro/default/tpm.tsv")["share_error"]
+        rows[folder.name] = {
             "forecast": designs.share_error[0],
             "Monte Carlo error": designs.share_error_mc_error[0],
             "real": real,

@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 class InputError(ValueError):
-    """A fault in the user's files or options. Its message is one line that names the cause."""
+    """A fault in the user's files or options. Its message is one line that names the cause.
+
+    It names an argument as `draws` or `draws=0`, backticks and all. A command turns that into its flag.
+    """
 
 
 def require_file(path: Path, role: str) -> Path:
@@ -20,7 +23,7 @@ def require_file(path: Path, role: str) -> Path:
 
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
-        raise InputError(f"--{option} must be one of {', '.join(choices)}, not {value}")
+        raise InputError(f"`{option}` must be one of {', '.join(choices)}, not {value}")
 
 
 def first_few(names: Iterable[object]) -> str:

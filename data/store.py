@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from data import schema
 from data.annotation.transcripts import DETAILS, Annotation, with_details
 from data.errors import InputError, require_file
-from data.naming import named_rows
+from data.naming import named_rows, only_named, whole_genes
 from data.ragged import offsets
 
 FORMAT_VERSION = 1
 SPARE_BYTES = 1 << 26
 FILE = "fit.nc"
-
-Field = tuple[tuple[str, ...], np.ndarray]  # one library's values, and the dimensions of all libraries' values
 
 
 def require_room(path: Path, size: int) -> None:
@@ -35,17 +34,15 @@ def create(path: Path, groups: Mapping[str, xr.Dataset], attributes: Mapping[str
     xr.DataTree.from_dict({"/": root, **groups}).to_netcdf(path, engine="h5netcdf")
 
 
-def add_library(file: h5netcdf.File, library: int, fields: Mapping[str, Field]) -> None:
-    """Write one library's part of each variable `group/name`."""
-    libraries = file["pooled"].dimensions["library"].size
-    require_room(
-        Path(file.filename), SPARE_BYTES + 4 * (libraries - library) * sum(values.size for _, values in fields.values())
-    )
-    for path, (dimensions, values) in fields.items():
-        group, name = file[path.split("/")[0]], path.split("/")[1]
-        if name not in group.variables:
-            group.create_variable(name, dimensions, np.float32)
-        group[name][tuple(library if dimension == "library" else slice(None) for dimension in dimensions)] = values
+def add_library(file: h5netcdf.File, library: int, fields: Mapping[tuple[str, str], np.ndarray]) -> None:
+    """Write one library's part of each variable, by its group and name."""
+    remaining = file["pooled"].dimensions["library"].size - library
+    require_room(Path(file.filename), SPARE_BYTES + 4 * remaining * sum(values.size for values in fields.values()))
+    for (group, name), values in fields.items():
+        dimensions, meaning = schema.GROUPS[group].variables[name]
+        if name not in file[group].variables:
+            file[group].create_variable(name, dimensions, np.float32).attrs["description"] = meaning
+        file[group][name][tuple(library if axis == "library" else slice(None) for axis in dimensions)] = values
 
 
 def open_fit(path: Path | str) -> xr.DataTree:
@@ -68,20 +65,17 @@ def annotation_dataset(annotation: Annotation, transcript: np.ndarray) -> xr.Dat
     # A detail that the annotation gives for no transcript is left out, as it is in all of 0.1.0's files.
     unknown = with_details(rows[["transcript_id"]]).drop(columns="transcript_id")
     by_row |= {name: rows[name].to_numpy() for name in unknown if (rows[name] != unknown[name]).any()}
-    return xr.Dataset(
-        {name: ("row", values) for name, values in by_row.items()}
-        | {"exon_start": ("exon", annotation.exon_start), "exon_end": ("exon", annotation.exon_end)},
-        {"contig": np.array(annotation.contigs, object)},
-    )
+    by_exon = {"exon_start": annotation.exon_start, "exon_end": annotation.exon_end}
+    return schema.dataset("annotation", by_row | by_exon, {"contig": np.array(annotation.contigs, object)})
 
 
 def samples_dataset(samples: pd.DataFrame) -> xr.Dataset:
     """Covariates as one table of text, so that their names need not be fit for NetCDF's variables."""
-    table = xr.DataArray(
-        samples.to_numpy(object),
-        {"library": samples.index.to_numpy(object), "covariate": samples.columns.to_numpy(object)},
-    )
-    return xr.Dataset({"covariates": table}) if samples.shape[1] else xr.Dataset(coords={"library": table.library})
+    libraries = {"library": samples.index.to_numpy(object)}
+    if not samples.shape[1]:
+        return xr.Dataset(coords=libraries)
+    labels = libraries | {"covariate": samples.columns.to_numpy(object)}
+    return schema.dataset("samples", {"covariates": samples.to_numpy(object)}, labels)
 
 
 def stored_samples(fit: xr.DataTree) -> pd.DataFrame:
@@ -100,7 +94,7 @@ def mean_position_bias(libraries: xr.Dataset) -> np.ndarray:
     """Over the libraries of the group `libraries`, at every distance (end, distance)."""
     stored = libraries.distance.values
     by_end = libraries.position_bias.mean("library").values
-    return np.array([np.interp(np.arange(stored[-1] + 1), stored, own) for own in by_end])
+    return np.array([np.interp(np.arange(stored[-1] + 1), stored, of_end) for of_end in by_end])
 
 
 def transcript_names(fit: xr.DataTree) -> pd.DataFrame:
@@ -137,15 +131,6 @@ def find_genes(fit: xr.DataTree, genes: Sequence[str]) -> np.ndarray:
 
 
 def select(fit: xr.DataTree, *genes: str) -> xr.DataTree:
-    """The values of these genes and their transcripts, to look at. Analyses and plots take the whole fit."""
-    chosen = find_genes(fit, genes)
-    transcripts = fit["transcripts"]
-    wanted = {
-        "gene": fit["genes"].gene.values[chosen],
-        "transcript": transcripts.transcript.values[chosen[transcripts.gene_index.values]],
-    }
-
-    def part(group: xr.Dataset) -> xr.Dataset:
-        return group.isel({name: group.indexes[name].isin(own) for name, own in wanted.items() if name in group.dims})
-
-    return fit.map_over_datasets(part)
+    """The values of these genes and their transcripts. See `isopyro.select`."""
+    ids = whole_genes(transcript_names(fit), genes)
+    return fit.map_over_datasets(lambda group: only_named(group, ids))

@@ -106,6 +106,6 @@ def forecast_calls(
         if (matrix := design_matrix(pilot, new, analysis)) is not None:
             counts = simulate_counts(pilot, posterior, truth, new, proposal, analysis, rng)
             calls = _call(counts, matrix, posterior, analysis)
-        for name, own in answers.items():
-            records.append({"design": index, "table": name} | _score(own, calls.get(name), len(genes) / wanted))
+        for name, answer in answers.items():
+            records.append({"design": index, "table": name} | _score(answer, calls.get(name), len(genes) / wanted))
     return pd.DataFrame(records)

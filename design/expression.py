@@ -36,7 +36,7 @@ _draws = batched(_draw, double=False, static=("model",))
 def _replicates(method: Method, priors: ChangePriors, given: Latent, seeds: np.ndarray, samples: int) -> Latent:
     """Every site of shallow rows, in this many `samples` of one group that are measured without error."""
     ones = pad_libraries(np.ones(samples, np.float32))
-    row = Contrast(0 * ones, 0 * ones, ones, *np.float32([0, samples, 0]))
+    row = Contrast(0 * ones, 0 * ones, ones, *np.array([0, samples, 0], np.float32))
     given = {name: values.astype(np.float32) if values.dtype.kind == "f" else values for name, values in given.items()}
     length = chunk_size(len(ones), MAX_ROWS)
     return map_chunks(_draws, length, given, seeds, row=row, priors=priors, model=method.model)

@@ -54,8 +54,8 @@ def call_table(
     """`CALLS` by design and table; and which table has the finest rows."""
     shared = map(Shared, (pilot._replace(isoforms=None), posterior, analysis, proposals, seed))
     blocks = np.array_split(np.arange(draws), min(draws, TASKS))
-    with workers.for_python(draws * len(proposals) > MANY_STUDIES, analysis.method.modules) as own_workers:
-        found = pd.concat(own_workers.map("Simulating calls", _forecast_draws, *shared, blocks))
+    with workers.for_python(draws * len(proposals) > MANY_STUDIES, analysis.method.modules) as chosen:
+        found = pd.concat(chosen.map("Simulating calls", _forecast_draws, *shared, blocks))
     return found.groupby(["design", "table"]).apply(_summarise_calls), found.table.iloc[0]
 
 
@@ -67,13 +67,16 @@ def share_tables(
     if pilot.isoforms is None:
         return nothing, {}
     # Proposals that differ only beyond what is simulated share a forecast.
-    simulated = [own._replace(controls=min(own.controls + own.treated, MAX_LIBRARIES), treated=0) for own in proposals]
+    simulated = [
+        proposal._replace(controls=min(proposal.controls + proposal.treated, MAX_LIBRARIES), treated=0)
+        for proposal in proposals
+    ]
     distinct = list(dict.fromkeys(simulated))
     shared = map(Shared, (method, pilot.isoforms, pilot.bias, draws, seed))
     found = list(workers.map("Simulating isoform shares", forecast_shares, *shared, distinct))
     if found[0].empty:
         return nothing, {}
-    by_design = [found[distinct.index(own)].assign(design=index) for index, own in enumerate(simulated)]
+    by_design = [found[distinct.index(proposal)].assign(design=index) for index, proposal in enumerate(simulated)]
     genes = pd.concat(by_design, ignore_index=True)
     rank = genes.groupby("design").fragments.rank(pct=True, method="first")
     genes["expression"] = pd.Categorical.from_codes(np.ceil(3 * rank - 1e-9).astype(int) - 1, THIRDS)

@@ -28,6 +28,10 @@ from models.priors import AbundancePriors
 SHAPES = [(4, 2, 16, 16), (16, 4, 128, 64), (64, 16, 512, 256), (128, 96, 2048, 1024)]
 
 
+def _single(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)
+
+
 class Geometry(NamedTuple):
     """Loci in which every class of fragments lies in one window: that of the isoforms which can give it."""
 
@@ -41,10 +45,10 @@ class Geometry(NamedTuple):
         """One library's, as `fit` takes them: without the classes that have no fragments."""
         seen, (row, isoform) = class_counts > 0, cells(self.loci, self.first_class)
         first_seen = offsets(np.bincount(owners(self.first_class)[seen], minlength=len(self.loci.start)))
-        classes = Classes(first_seen, np.float32(class_counts[seen]), np.float32(shares(row, self.weights)[seen[row]]))
+        classes = Classes(first_seen, _single(class_counts[seen]), _single(shares(row, self.weights)[seen[row]]))
         by_window = np.bincount(self.window, class_counts, len(self.loci.window_bases))
         lengths = np.bincount(isoform, self.weights, len(self.loci.length))
-        return Counts(classes, *map(np.float32, (by_window, self.exposure, lengths)))
+        return Counts(classes, *map(_single, (by_window, self.exposure, lengths)))
 
 
 def path_geometry(loci: Loci, first_class: np.ndarray, weights: np.ndarray) -> Geometry:
@@ -86,7 +90,7 @@ _draws = batched(_draw, double=False, static=("site", "model"))
 def _chunks(geometry: Geometry, libraries: int) -> Iterator[Chunk]:
     """With every class, and with its window."""
     every = geometry.counts(np.ones(len(geometry.window)))
-    every = every._replace(classes=every.classes._replace(cells=np.float32(geometry.weights)))
+    every = every._replace(classes=every.classes._replace(cells=_single(geometry.weights)))
     for chunk in make_chunks(geometry.loci, [every] * libraries, shapes=SHAPES):
         at = geometry.first_class[chunk.members, None] + np.arange(chunk.locus.class_counts.shape[-1])
         window = geometry.window.take(at, mode="clip") - geometry.loci.first_window[chunk.members, None]

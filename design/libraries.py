@@ -55,8 +55,8 @@ def _truth_table(
 ) -> pd.DataFrame:
     means = np.exp(truth.level) * 1e6 / np.exp(truth.level[0]).sum()
     columns = {"mean_control": means[0], "mean_treated": means[1]}
-    columns |= {f"count:{sample}": own for sample, own in zip(samples, counts, strict=True)}
-    columns |= {f"tpm:{sample}": 1e6 * own / own.sum() for sample, own in zip(samples, molecules, strict=True)}
+    columns |= {f"count:{sample}": fragments for sample, fragments in zip(samples, counts, strict=True)}
+    columns |= {f"tpm:{sample}": 1e6 * levels / levels.sum() for sample, levels in zip(samples, molecules, strict=True)}
     labels = annotation.transcripts.set_index("transcript_id")[["gene_id", "length"]]
     return pd.concat([labels, pd.DataFrame(columns, labels.index)], axis=1)
 
@@ -110,9 +110,9 @@ def write_study(
 ) -> dict[str, pd.DataFrame]:
     """Return the sheet and the truth. The `methods` are of abundance and of change."""
     if pilot.isoforms is None:
-        raise InputError("--fit or --annotation is needed")
+        raise InputError("`fit` or `annotation` is needed")
     if proposal.fragments > MAX_FRAGMENTS:
-        raise InputError(f"--fragments is over the limit of {MAX_FRAGMENTS:g} for a simulated library")
+        raise InputError(f"`fragments` is over the limit of {MAX_FRAGMENTS:g} for a simulated library")
     rng = np.random.default_rng([seed, 5])
     annotation = pilot.isoforms.annotation
     treated = np.repeat([0, 1], proposal.group_sizes)

@@ -9,6 +9,25 @@ LAYOUTS = ("paired", "single", "long")
 DEFAULT_FOLD, DEFAULT_CHANGED = 2.0, 0.1  # of the effects, where no pilot shows them
 # The usual sd of log expression between replicates: rules of thumb, which a pilot should replace.
 TYPICAL_SDS = {"cell-line": 0.1, "inbred": 0.2, "human": 0.4}
+STUDY = """
+fit: The pilot: what `fit` returned, or its folder.
+counts: Or its counts, as for `compare`.
+samples: Its sheet.
+tx2gene: A table of each transcript's gene.
+exclude: Samples of the pilot to leave out.
+design: The pilot's formula.
+contrast: A column, a level and its reference.
+annotation: The isoforms, if there is no `fit`.
+typical: With no pilot, the kind of study: `"cell-line"`, `"inbred"` or `"human"`.
+replicates: Per group, or as `"CONTROLS:TREATED"`.
+fragments: Per library, on transcripts. By default they are the pilot's, as are the next two lengths.
+sequenced: Whether `fragments` are those sequenced, so that mapping and yield are allowed for.
+read_length: In bases.
+fragment_length: The mean, in bases.
+layout: `"paired"`, `"single"` or `"long"`.
+effect: The fold of the genes that change. By default effects are the pilot's, or twofold.
+changed: The proportion of genes that change. By default it is the pilot's, or 0.1.
+"""
 
 
 def add_study_options(parser: Parser, many: Any) -> None:

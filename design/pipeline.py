@@ -26,13 +26,13 @@ def _price(proposal: Proposal, pilot: Pilot, analysis: Analysis, goals: Goals, r
     if (added < 0).any():
         raise InputError(
             f"the pilot already has {' and '.join(map(str, pilot.group_sizes))} samples, more than "
-            f"--replicates {proposal.controls}: ask for more, or plan a --fresh study"
+            f"the {proposal.controls} of `replicates`: ask for more, or plan a `fresh` study"
         )
     if proposal.treated and proposal.group_sizes.sum() < 3:
-        raise InputError("a comparison needs --replicates of 2 or more; leave them out to plan one sample")
+        raise InputError("a comparison needs `replicates` of 2 or more; leave them out to plan one sample")
     if resequence and proposal.fragments < pilot.depth:
         raise InputError(
-            f"with --resequence, --fragments is the total, which must be over the pilot's {pilot.depth:.3g}"
+            f"with `resequence`, `fragments` is the total, which must be over the pilot's {pilot.depth:.3g}"
         )
     fragments = proposal.fragments - (pilot.depth if resequence else 0)
     preparation = 0 if resequence else goals.library_cost
@@ -46,7 +46,7 @@ def _stopping(pilot: Pilot, proposals: list[Proposal], analysis: Analysis) -> li
     """The pilot as it stands, if stopping there is a choice that no proposal makes."""
     if analysis.fresh or pilot.design is None or not proposals[0].treated:
         return []
-    if any((own.group_sizes == pilot.group_sizes).all() for own in proposals):
+    if any((proposal.group_sizes == pilot.group_sizes).all() for proposal in proposals):
         return []
     controls, treated = pilot.group_sizes.tolist()
     return [proposals[0]._replace(controls=controls, treated=treated, fragments=pilot.depth, sequenced=False)]
@@ -79,7 +79,7 @@ def make_plan(
         calls = by_table.xs(main, level="table")
         tables |= {"calls_by_table": by_table.loc[: len(proposals) - 1]} | check_pilot(pilot, posterior, seed)
     elif errors.empty:
-        raise InputError("a plan for one sample needs isoforms: give --fit or --annotation, or else --replicates")
+        raise InputError("a plan for one sample needs isoforms: give `fit` or `annotation`, or else `replicates`")
 
     designs = weigh_designs(designs.join(errors).join(calls), goals)
     best, reason = choose(designs, goals)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError
-from design.options import add_study_options
-from inference.running.command import Parser, as_path, provenance, run
+from design.options import STUDY, add_study_options
+from inference.running.command import Parser, as_path, documented, provenance, run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,7 @@ TABLES = ("designs", "calls_by_table", "shares_by_expression", "shares_by_gene",
 OUTPUTS = (*(f"{name}.tsv" for name in TABLES), "methods.txt", "plan.json", "report.html")
 
 
+@documented(study=STUDY)
 def plan(
     fit: Any = None,
     *,
@@ -64,25 +65,51 @@ def plan(
     device: str | None = None,
     scheduler: Any = None,
 ) -> Result:
-    """Return the table `designs`, with the forecasts in detail and the checks of the model against the pilot.
+    """Forecast what each design would find, and choose one. Designs are all combinations of the values that are listed.
 
-    The arguments are the command's options, and two more. `rule` takes a table like those of `compare` and marks
-    the rows to call. `utility` takes a row of `designs` and gives its value.
+    Args:
+        {study}
+        fresh: Whether to use none of the pilot's samples.
+        resequence: Whether to sequence one of the pilot's libraries further, to `fragments`.
+        pairing: The part of their variance that the two samples of a pair share.
+        batches: How many there are, each with both groups.
+        dropout: The proportion of new samples that are lost.
+        model: A variant of the abundance model, which draws and refits fragments; or a model of change as for
+            `compare`, which makes the calls; or a list of one of each. A variant of the default also draws the truth.
+        priors: A dict of their hyperparameters, or a list of their dataclasses.
+        fold: Only changes greater than this are called.
+        rule: Marks the rows to call, in a table like those of `compare`.
+        library_cost: Of preparing one library.
+        gigabase_cost: Of sequencing.
+        worth: Of a true call, 10 by default; or for one sample, of 0.01 less error, 100 by default.
+        dominant: For one sample, whether to value right dominant isoforms in place of error.
+        utility: Gives the value of a row of `designs`.
+        budget: The most that a design may cost.
+        target: A column and a value, such as `["power", 0.8]`, for the cheapest design that reaches it.
+        draws: The number of simulations.
+        {running}
+
+    Returns:
+        The table `designs`, with the forecasts in detail and the checks of the model against the pilot.
+
+    Example:
+        >>> planned = isopyro.plan(result, replicates=[3, 4], fresh=True, draws=4)
+        >>> planned.designs[["replicates", "power", "cost"]]
     """
     facts = provenance("plan", locals())
     for holds, message in [
-        (fold >= 1, "--fold must be 1 or more: it is a ratio, not its logarithm"),
-        (0 <= dropout < 1 and 0 <= (pairing or 0) < 1, "--dropout and --pairing are shares, from 0 to under 1"),
-        (batches >= 1 and not (batches > 1 and pairing is not None), "give --pairing, or --batches of 1 or more"),
-        (2 <= draws <= 10_000, "--draws must be from 2 to 10,000"),
+        (fold >= 1, "`fold` must be 1 or more: it is a ratio, not its logarithm"),
+        (0 <= dropout < 1 and 0 <= (pairing or 0) < 1, "`dropout` and `pairing` are shares, from 0 to under 1"),
+        (batches >= 1 and not (batches > 1 and pairing is not None), "give `pairing`, or `batches` of 1 or more"),
+        (2 <= draws <= 10_000, "`draws` must be from 2 to 10,000"),
         (
             min(library_cost, gigabase_cost) >= 0 and (worth is None or worth > 0),
-            "costs cannot be negative, and --worth must be positive",
+            "costs cannot be negative, and `worth` must be positive",
         ),
-        (not (resequence and replicates), "--resequence plans one sample: leave out --replicates"),
+        (not (resequence and replicates), "`resequence` plans one sample: leave out `replicates`"),
         (
             not target or (target[0] in TARGETS and str(target[1]).replace(".", "", 1).isdigit()),
-            f"--target takes one of {', '.join(TARGETS)}, then a number",
+            f"`target` takes one of {', '.join(TARGETS)}, then a number",
         ),
     ]:
         if not holds:

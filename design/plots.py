@@ -21,7 +21,15 @@ def _label(names: list[str], values: tuple) -> str:
 
 
 def curves(plan: Result, column: str = "power") -> Figure:
-    """A column of `designs` against replicates, depth and cost. The chosen design is ringed."""
+    """A column of `designs` against replicates, depth and cost. The chosen design is ringed.
+
+    Args:
+        plan: What `plan` returned.
+        column: Such as `"power"`, `"calls"` or `"mae"`.
+
+    Example:
+        >>> isopyro.plots.curves(planned, "calls")
+    """
     designs: pd.DataFrame = plan.designs
     varied = [name for name in CHOICES if designs[name].nunique() > 1]
     axes = [name for name in AXES if name in varied] + ["cost"]
@@ -58,10 +66,17 @@ def curves(plan: Result, column: str = "power") -> Figure:
 
 
 def checks(plan: Result) -> Figure:
-    """The pilot's quantiles against the model's: of residuals, of each row's skewness, and of the rows' means."""
+    """The pilot's quantiles against the model's: of residuals, of each row's skewness, and of the rows' means.
+
+    Args:
+        plan: What `plan` returned.
+
+    Example:
+        >>> isopyro.plots.checks(planned)
+    """
     page, (panels,) = canvas(1, 3, (3.2, 3))
-    for panel, (kind, own) in zip(panels, plan.quantiles.groupby("of", sort=False), strict=True):
-        panel.axline((own.expected.mean(),) * 2, slope=1, color=GREY)
-        panel.plot(own.expected, own.observed, ".")
+    for panel, (kind, quantiles) in zip(panels, plan.quantiles.groupby("of", sort=False), strict=True):
+        panel.axline((quantiles.expected.mean(),) * 2, slope=1, color=GREY)
+        panel.plot(quantiles.expected, quantiles.observed, ".")
         panel.set(xlabel="Model", ylabel="Pilot", title=str(kind).capitalize())
     return page

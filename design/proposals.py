@@ -46,7 +46,7 @@ def _groups(replicates: int | str) -> tuple[int, int]:
         sizes = []
     if len(sizes) not in (1, 2) or not all(1 <= size <= MAX_REPLICATES for size in sizes):
         raise InputError(
-            f"--replicates takes numbers from 1 to {MAX_REPLICATES}, or CONTROLS:TREATED, not {replicates}"
+            f"`replicates` takes numbers from 1 to {MAX_REPLICATES}, or CONTROLS:TREATED, not {replicates}"
         )
     return sizes[0], sizes[-1]
 
@@ -62,13 +62,13 @@ def make_proposals(
     """Every combination. With no `replicates`, each is of one sample."""
     require_choice("layout", layout, LAYOUTS)
     if not all(1 <= value <= MAX_FRAGMENTS for value in fragments):
-        raise InputError(f"--fragments must be from 1 to {MAX_FRAGMENTS:g}")
+        raise InputError(f"`fragments` must be from 1 to {MAX_FRAGMENTS:g}")
     if min(read_lengths) < 20 or not all(40 <= value <= 900 for value in fragment_lengths):
-        raise InputError("--read-length must be 20 or more, and --fragment-length from 40 to 900")
+        raise InputError("`read_length` must be 20 or more, and `fragment_length` from 40 to 900")
     if layout != "long" and max(read_lengths) > min(fragment_lengths):
         raise InputError(
             f"reads of {max(read_lengths)} bases are longer than the fragments, of {min(fragment_lengths):.0f}: "
-            "raise --fragment-length, or use --layout long"
+            "raise `fragment_length`, or use `layout='long'`"
         )
     choices = list(
         dict.fromkeys(product(list(map(_groups, replicates)) or [(1, 0)], fragments, read_lengths, fragment_lengths))

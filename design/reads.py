@@ -61,11 +61,13 @@ def fragmentation(loci: Loci, bias: Bias, proposal: Proposal, nodes: int = ROUGH
     starts = np.cumsum(rate) - rate
     if long:
         places = np.maximum(size - lengths[0], 0) + (size > 0)
-        chance = EXPOSURE / (starts[first + places] - starts[first] + 1e-9)[:, None]
+        probability = EXPOSURE / (starts[first + places] - starts[first] + 1e-9)[:, None]
     else:
-        chance = (lengths <= size[:, None]) / len(lengths)
-        chance[~chance.any(axis=1), 0] = MIN_EXPOSURE * lengths.mean()  # the whole of a molecule that is too short
-    return Fragmentation(lengths, chance, first, starts)
+        probability = (lengths <= size[:, None]) / len(lengths)
+        probability[~probability.any(axis=1), 0] = (
+            MIN_EXPOSURE * lengths.mean()
+        )  # the whole of a molecule that is too short
+    return Fragmentation(lengths, probability, first, starts)
 
 
 def draw_fragments(
@@ -77,7 +79,7 @@ def draw_fragments(
     count: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each fragment's transcript, the bases on its 5' side, and its length. Each end brings half the bias of `exons`."""
+    """Each fragment's transcript, the bases on its 5' side, and its length. Each end brings half its exon bias."""
     if proposal.layout == "long":
         row = rng.choice(len(size), count, p=molecules / molecules.sum())
         length = np.minimum(size[row], proposal.read_length)
@@ -87,7 +89,7 @@ def draw_fragments(
     cumulative = np.cumsum(molecules * size * exons.greatest * (size >= lengths.min()), dtype=float)
     ceiling = np.prod(bias.position.max(axis=1))
     if not cumulative[-1]:
-        raise InputError("no expressed transcript is as long as a fragment: lower --fragment-length")
+        raise InputError("no expressed transcript is as long as a fragment: lower `fragment_length`")
     while count > 0:
         row = np.searchsorted(cumulative, np.sort(rng.random(min(4 * count + 100, 1 << 21))) * cumulative[-1], "right")
         before = rng.integers(size[row])

@@ -36,7 +36,7 @@ def _forecast(design: pd.Series, table: str) -> str:
         power = f" and a power of {design.power:.0%}" if np.isfinite(design.power) else ""
         parts.append(
             f"{design.calls:,.0f} {table} called (90% interval {design.calls_lower:,.0f} to "
-            f"{design.calls_upper:,.0f}), with a false share of {design.false_share:.1%}{power}"
+            f"{design.calls_upper:,.0f}), with an FDR of {design.false_share:.1%}{power}"
         )
     if np.isfinite(design.mae):
         parts.append(

@@ -14,7 +14,7 @@ Rule = Callable[[pd.DataFrame], "np.ndarray | pd.Series"]  # from a table of `co
 
 
 class Analysis(NamedTuple):
-    """How the study will be run and analysed. But for the `method` that makes the calls, the fields are options of `design.plan.plan`."""
+    """How the study will be run and analysed. `method` makes the calls, and the rest are arguments of `plan`."""
 
     method: Method = Method("default")
     fold: float = 1.0

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from design.options import add_study_options
-from inference.running.command import Parser, as_path, provenance, run
+from design.options import STUDY, add_study_options
+from inference.running.command import Parser, as_path, documented, provenance, run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 OUTPUTS = ("bams", "samples.tsv", "truth.tsv", "annotation.gtf", "simulate.json", "report.html")
 
 
+@documented(study=STUDY)
 def simulate(
     fit: Any = None,
     *,
@@ -46,7 +47,22 @@ def simulate(
     device: str | None = None,
     scheduler: Any = None,
 ) -> Result:
-    """Return the tables `samples` and `truth`. The arguments are the command's options."""
+    """Write the BAMs of one design, with their sheet and the truth.
+
+    Args:
+        {study}
+        genome: A FASTA file. Without it, reads have no sequence.
+        model: A variant of the abundance model, which draws the exon bias; or of the default model of change, which
+            draws expression; or a list of both.
+        priors: A dict of their hyperparameters, or a list of their dataclasses.
+        {running}
+
+    Returns:
+        The tables `samples` and `truth`.
+
+    Example:
+        >>> isopyro.simulate(result, replicates=2, fragments=2000, out="simulated").truth
+    """
     facts = provenance("simulate", locals())
 
     from design.libraries import write_study

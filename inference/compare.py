@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from data.errors import InputError, require_choice
 from inference.engines.sampling import TARGET_ACCEPT, WARMUP, nuts_options
-from inference.running.command import Parser, as_list, as_path, provenance, run
+from inference.running.command import NUTS, Parser, as_list, as_path, documented, provenance, run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,7 @@ OUTPUTS = (
 )
 
 
+@documented(nuts=NUTS)
 def compare(
     fit: Path | str | xr.DataTree | None = None,
     *,
@@ -59,17 +60,44 @@ def compare(
     device: str | None = None,
     scheduler: Any = None,
 ) -> Result:
-    """Test every row, and return the tables `transcripts`, `genes`, `usage` and `sample_checks`.
+    """Test every transcript and gene for a change in expression, and every isoform for a change in usage.
 
-    The arguments are the command's options. `fit` is a folder, or what `inference.fit.fit` returned.
+    Args:
+        fit: What `fit` returned, or its folder.
+        counts: In place of a fit: a table, or the files or folders of a quantifier.
+        samples: A sheet of covariates. By default it is the fit's.
+        tx2gene: A table of each transcript's gene.
+        exclude: Samples to leave out.
+        design: A formula, such as `"~ batch + condition"`.
+        contrast: A column, a level and its reference. By default it is the formula's last column.
+        fold: Only changes greater than this are called.
+        model: `"default"`, `"lnnmv"`, `"gaga"`, `"mmdiff"`, `"treat"`, `"censored"` or `"censored-nb"`; or a variant
+            of one in `models.expression` or `models.censored`, or its name as `"package.module:function"`.
+        priors: A dict of that model's hyperparameters, or its dataclass from `models.priors`.
+        normalise: `"peak"`, `"quantile"`, `"total"` or `"none"`.
+        adjust_batch: A column to subtract first, as casper does. It is better put in `design`.
+        method: `"nuts"` insists on `genes`.
+        genes: Those to sample by NUTS, into `posterior`.
+        {nuts}
+        percentiles: Of a gene's counts, beyond which the censored models censor: two, or two for each group.
+        bounds: The same, as counts.
+        bounds_by_group: Whether the percentiles are taken in each group.
+        {running}
+
+    Returns:
+        The tables `transcripts`, `genes`, `usage` and `sample_checks`.
+
+    Example:
+        >>> changes = isopyro.compare(result, contrast=["condition", "treated", "control"])
+        >>> changes.genes.query("qvalue < 0.05")
     """
     facts = provenance("compare", locals())
     require_choice("normalise", normalise, NORMALISATIONS)
     require_choice("method", method, METHODS)
     if not 1 <= fold < 1e6:
-        raise InputError("--fold must be 1 or more: it is a ratio, not its logarithm")
+        raise InputError("`fold` must be 1 or more: it is a ratio, not its logarithm")
     if method == "nuts" and not genes:
-        raise InputError("--method nuts needs --genes")
+        raise InputError("`method='nuts'` needs `genes`")
     if genes and isinstance(model, str) and model == "treat":
         raise InputError("TREAT is a classical test, with no posterior for NUTS to sample: leave out `genes`")
     nuts = nuts_options(warmup, target_accept)
@@ -106,7 +134,7 @@ def _censoring(percentiles: list[float], bounds: list[float], by_group: bool) ->
     numbers = bounds or percentiles
     ordered = all(0 <= low < high for low, high in zip(numbers[::2], numbers[1::2], strict=False))
     if (bounds and percentiles) or len(numbers) not in (0, 2, 4) or not ordered or max(percentiles, default=0) > 100:
-        raise InputError("give --percentiles or --bounds as LOWER UPPER, or as such a pair for each group")
+        raise InputError("give `percentiles` or `bounds` as LOWER UPPER, or as such a pair for each group")
     limits = {"lower": tuple(numbers[::2]), "upper": tuple(numbers[1::2])} if numbers else {}
     return limits | {"percentiles": not bounds, "by_group": by_group}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from data.errors import InputError, require_choice
 from data.example import EXAMPLE
 from inference.engines.sampling import TARGET_ACCEPT, WARMUP, convergence_warnings, nuts_options
-from inference.running.command import Parser, as_list, as_path, provenance, run
+from inference.running.command import NUTS, Parser, as_list, as_path, documented, provenance, run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +28,7 @@ OUTPUTS = (
 )
 
 
+@documented(nuts=NUTS)
 def discover(
     samples: Path | str | pd.DataFrame | None = None,
     annotation: Path | str | None = None,
@@ -51,9 +52,30 @@ def discover(
     device: str | None = None,
     scheduler: Any = None,
 ) -> Result:
-    """Return the tables `isoforms` and `exons`. With `out`, also write `annotation.gtf` there, ready for `fit`.
+    """Find the isoforms that the annotation lacks.
 
-    The arguments are the command's options.
+    Args:
+        samples: A sheet with the columns `sample` and `bam`.
+        annotation: The known transcripts, if any.
+        genome: A FASTA file, for splice motifs and GC bias.
+        example: Whether to search the small study that comes with isopyro.
+        model: A variant of `models.sparsity.model`, or its name as `"package.module:function"`.
+        priors: A dict of hyperparameters, or a `models.priors.SparsityPriors`.
+        method: `"map"`; `"blasso"`, which is the paper's; or `"nuts"`, which also samples `genes`.
+        genes: Those to sample by NUTS, or whose BLasso paths to keep.
+        {nuts}
+        power: Of the Lp prior, as in `priors`.
+        min_confidence: Of a new isoform.
+        min_tpm: Of a new isoform in its best sample; or `"roc"` for the paper's rule.
+        evidence: The folder in which read BAMs are kept. By default it is `evidence/` in `out`.
+        {running}
+
+    Returns:
+        The tables `isoforms` and `exons`. With `out`, it also writes `annotation.gtf`, ready for `fit`.
+
+    Example:
+        >>> found = isopyro.discover(example=True, method="blasso", genes="EX11")
+        >>> found.isoforms.query("status == 'new'")
     """
     facts = provenance("discover", locals())
     if example:
@@ -61,17 +83,17 @@ def discover(
         annotation = EXAMPLE / "incomplete.gtf"
         genome = EXAMPLE / "genome.fa.gz"
     if samples is None:
-        raise InputError("--samples is needed; or try --example")
+        raise InputError("`samples` is needed; or try `example=True`")
     require_choice("method", method, METHODS)
     nuts = nuts_options(warmup, target_accept)
     if not 0 <= min_confidence <= 1:
         raise InputError("`min_confidence` lies from 0 to 1")
     if (method == "nuts" and not genes) or (genes and not annotation):
-        raise InputError("--method nuts needs --genes, and --genes needs --annotation")
+        raise InputError("`method='nuts'` needs `genes`, and `genes` needs `annotation`")
     try:
-        least_tpm = None if min_tpm == "roc" else float(min_tpm)
+        tpm_threshold = None if min_tpm == "roc" else float(min_tpm)
     except ValueError:
-        raise InputError(f"--min-tpm must be a number or roc, not {min_tpm}") from None
+        raise InputError(f"`min_tpm` must be a number or roc, not {min_tpm}") from None
     genome, out = as_path(genome), as_path(out)
 
     import numpy as np
@@ -99,7 +121,9 @@ def discover(
         (sparsity,) = choose_methods(model, [priors or {}, {} if power is None else {"power": power}], ["sparsity"])
         workers.require_models(sparsity.modules)
         libraries = dict(reading)
-        choices = pipeline.Choices(sparsity, method == "blasso", chosen, catalogue.Filters(min_confidence, least_tpm))
+        choices = pipeline.DiscoverSettings(
+            sparsity, method == "blasso", chosen, catalogue.Filters(min_confidence, tpm_threshold)
+        )
         found = pipeline.discover_isoforms(known, libraries, genome, choices, scratch, workers)
         extended, isoforms, answer = found.catalogue
         tables = {"isoforms": isoforms, "exons": catalogue.exons_of_new_genes(extended, isoforms)}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from data.errors import InputError, require_choice
 from data.example import EXAMPLE
 from inference.engines.sampling import TARGET_ACCEPT, WARMUP, nuts_options
-from inference.running.command import Parser, as_list, as_path, provenance, run
+from inference.running.command import NUTS, Parser, as_list, as_path, documented, provenance, run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +20,7 @@ METHODS = ("map", "nuts")
 SPREAD = 0.25  # the sd of a stated fragment length over its mean, unless that is stated too
 
 
+@documented(nuts=NUTS)
 def fit(
     samples: Path | str | pd.DataFrame | None = None,
     annotation: Path | str | None = None,
@@ -45,20 +46,42 @@ def fit(
     device: str | None = None,
     scheduler: Any = None,
 ) -> xr.DataTree:
-    """Fit every transcript of `annotation` in every sample, and return the tree of `fit.nc`.
+    """Estimate every transcript's abundance in every sample.
 
-    The arguments are the command's options. With `out`, the tables are written there and the tree is read
-    lazily from it; without, nothing is kept on disk. `scheduler` may be a dask `Client`.
+    Args:
+        samples: A sheet with the columns `sample` and `bam`, and any covariates.
+        annotation: A GTF or GFF3 file.
+        genome: A FASTA file, with which priming and GC bias are learned.
+        example: Whether to fit the small study that comes with isopyro.
+        exon_counts: A table or DEXSeq's files, in place of BAMs.
+        model: A variant of `models.abundance.model`, or its name as `"package.module:function"`.
+        priors: A dict of hyperparameters, or a `models.priors.AbundancePriors`.
+        method: `"map"` draws short Hamiltonian paths from the mode. `"nuts"` is slower, and diagnosed by R-hat.
+        genes: Those whose whole chains are kept. NUTS then samples these alone.
+        draws: From the posterior, of which there are 100 by default. With 0, estimates are at the mode.
+        {nuts}
+        fragment_length: The mean and perhaps the sd, of single-end libraries.
+        pool: Whether samples share information about isoform shares.
+        per_sample_bias: Whether each sample has a separate exon bias.
+        evidence: The folder in which read BAMs are kept. By default it is `evidence/` in `out`.
+        {running}
+
+    Returns:
+        The tree of `fit.nc`. With `out` it is read lazily from there; without, nothing is kept on disk.
+
+    Example:
+        >>> result = isopyro.fit(example=True)
+        >>> result.pooled.share.to_pandas()
     """
     attributes = provenance("fit", locals())
     if example:
         if samples is not None or annotation:
-            raise InputError("--example brings its own --samples and --annotation")
+            raise InputError("the example brings its `samples` and `annotation`")
         samples = EXAMPLE / "samples.tsv"
         annotation = EXAMPLE / "annotation.gtf"
         genome = EXAMPLE / "genome.fa.gz"
     if annotation is None or (samples is None and not exon_counts):
-        raise InputError("--samples and --annotation are needed; or try --example")
+        raise InputError("`samples` and `annotation` are needed; or try `example=True`")
     require_choice("method", method, METHODS)
     nuts = nuts_options(warmup, target_accept) if method == "nuts" else None
     genome = as_path(genome)
@@ -106,7 +129,9 @@ def fit(
 
         (abundance,) = choose_methods(model, priors, ["abundance"])
         workers.require_models(abundance.modules)
-        choices = settings.Settings(abundance, nuts, *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen)
+        choices = settings.FitSettings(
+            abundance, nuts, *numbers, pool and len(sheet) > 1, per_sample_bias, seed, chosen
+        )
         libraries = dict(reading or {})
         study: Study = (
             learn_study(transcripts, bases, libraries, lengths, scratch, workers)
@@ -137,7 +162,7 @@ def _fragment_length(stated: list[float]) -> tuple[float, float] | None:
         return None
     mean, sd = (*stated, SPREAD * stated[0])[:2]
     if len(stated) > 2 or not (20 <= mean <= 900 and 1 <= sd <= mean):
-        raise InputError("--fragment-length takes a mean from 20 to 900 bases, and perhaps an sd from 1 to that mean")
+        raise InputError("`fragment_length` takes a mean from 20 to 900 bases, and perhaps an sd from 1 to that mean")
     return mean, sd
 
 

@@ -32,10 +32,20 @@ _maxima = batched(_maximum, double=True)
 
 @traced_afresh()
 def fit_pgseq(counts: np.ndarray, exon_length: np.ndarray, isoform_map: np.ndarray, depth: np.ndarray) -> xr.Dataset:
-    """The abundances m (library, isoform) in counts per kilobase at depth 1, the bias's shape a, and log L.
+    """PGseq's maximum-likelihood estimate for one gene.
 
-    `counts` is (piece, library), `exon_length` (piece,) in bases, `isoform_map` (piece, isoform) of 0 and 1,
-    and `depth` (library,) relative to any one of them.
+    Args:
+        counts: (piece, library).
+        exon_length: (piece,) in bases.
+        isoform_map: (piece, isoform) of 0 and 1.
+        depth: (library,) relative to any one of them.
+
+    Returns:
+        `abundance` (library, isoform) in counts per kilobase at depth 1, `bias_shape` and `log_likelihood`.
+
+    Example:
+        >>> counts, isoform_map = np.array([[90, 120], [20, 31], [110, 95]]), np.array([[1, 1], [1, 0], [1, 1]])
+        >>> fit_pgseq(counts, np.array([500, 300, 600]), isoform_map, np.ones(2)).abundance
     """
     counts = np.asarray(counts, float).T
     exposure = np.multiply.outer(depth, isoform_map * exon_length[:, None] / 1000)

@@ -31,7 +31,7 @@ FOLLOWING = 0.02  # the p-value under which a figure follows the design
 def broad_depth(counts: np.ndarray) -> np.ndarray:
     """Each library's fragments (row, library) outside its own top hundredth of rows, where rRNA may hide a failure."""
     kept = len(counts) - len(counts) // 100
-    return np.array([np.partition(own, kept - 1)[:kept].sum(dtype=float) for own in counts.T])
+    return np.array([np.partition(library, kept - 1)[:kept].sum(dtype=float) for library in counts.T])
 
 
 def has_failed(depth: pd.Series) -> pd.Series:
@@ -40,10 +40,10 @@ def has_failed(depth: pd.Series) -> pd.Series:
 
 
 def failure_warnings(depth: pd.Series) -> Iterator[str]:
-    for sample, own in depth[has_failed(depth)].items():
+    for sample, fragments in depth[has_failed(depth)].items():
         yield (
-            f"Sample {sample} has failed: in most genes it is {depth.median() / max(own, 1):,.0f} times shallower than "
-            f"the median library. Consider --exclude."
+            f"Sample {sample} has failed: in most genes it is {depth.median() / max(fragments, 1):,.0f} times "
+            f"shallower than the median library. Consider leaving it out."
         )
 
 
@@ -56,18 +56,18 @@ def _margins(values: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndar
     sizes = member.sum(axis=0)
     means = values @ member / sizes
     squares = (values**2).sum(axis=0)[:, None] + (means**2).sum(axis=0) - 2 * values.T @ means
-    own = np.arange(len(group)), group
-    noise = np.median((squares[own] * (sizes / (sizes - 1).clip(1))[group])[sizes[group] > 1])
+    labelled = np.arange(len(group)), group
+    noise = np.median((squares[labelled] * (sizes / (sizes - 1).clip(1))[group])[sizes[group] > 1])
     rest = (sizes - member).clip(1)
     squares = squares * (sizes / rest) ** 2 - noise / rest
-    to_own, squares[own] = squares[own], np.inf
-    return np.where(sizes[group] > 1, squares.min(axis=1) - to_own, np.nan), squares.argmin(axis=1)
+    to_labelled, squares[labelled] = squares[labelled], np.inf
+    return np.where(sizes[group] > 1, squares.min(axis=1) - to_labelled, np.nan), squares.argmin(axis=1)
 
 
 def resembled_groups(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     """For each library of `values` (row, library), the group that it plainly belongs with. As a rule it is its own.
 
-    Libraries that lie nearer another group are moved there. That is believed only if they are few, and if all the
+    Libraries that lie nearer another group are moved there. That is trusted only if they are few, and if all the
     libraries of those groups then lie clearly with their own: where groups hardly differ, half lie nearer the other.
     """
     if len(values) < MIN_GENES or group.max() < 1 or np.bincount(group).max() < 2:
@@ -80,15 +80,15 @@ def resembled_groups(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     moved = np.where(margin < 0, nearest, group)
     if (moved == group).all() or not np.bincount(moved, minlength=group.max() + 1).all():
         return group
-    margin, believed = _margins(values, moved)[0], group.copy()
+    margin, trusted = _margins(values, moved)[0], group.copy()
     for library in np.flatnonzero(moved != group):
         pair = [group[library], moved[library]]
         of_pair = margin[np.isin(moved, pair) & np.isfinite(margin)]
-        are_few = all(np.mean(moved[group == own] != own) < 0.5 for own in pair)
+        are_few = all(np.mean(moved[group == side] != side) < 0.5 for side in pair)
         is_clear = len(of_pair) > 3 and of_pair.mean() > SEPARATION * of_pair.std(ddof=1)
         if are_few and is_clear and margin[library] > of_pair.mean() / 2:
-            believed[library] = moved[library]
-    return believed
+            trusted[library] = moved[library]
+    return trusted
 
 
 def resembled_labels(values: np.ndarray, labels: pd.Series) -> pd.Series:
@@ -132,7 +132,9 @@ def following_warnings(figures: pd.DataFrame, design: np.ndarray, column: str) -
         error = np.sqrt(((logs - design @ coefficients) ** 2).sum() / degrees * (inverse[-1] @ inverse[-1])) + 1e-9
         change = np.exp(abs(coefficients[-1]) * np.ptp(design[:, -1]))
         if change >= ratio and 2 * stdtr(degrees, -abs(coefficients[-1]) / error) < FOLLOWING:
-            low, high = (f"{own:,.0f}" if own >= 100 else f"{own:.2g}" for own in (values.min(), values.max()))
+            low, high = (
+                f"{extreme:,.0f}" if extreme >= 100 else f"{extreme:.2g}" for extreme in (values.min(), values.max())
+            )
             yield (
                 f"Library quality follows the groups: {words} differs with {column}, from {low} to {high}. "
                 f"Some changes may come from that, and not from {column}."

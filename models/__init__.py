@@ -9,3 +9,13 @@
 
 `arrays` says what a model is given, and `priors` names its hyperparameters.
 """
+
+from importlib import import_module
+from types import ModuleType
+
+
+def __getattr__(name: str) -> ModuleType:
+    """So that `import models` is enough for `models.abundance.model`, and yet loads no JAX."""
+    if name not in ("abundance", "sparsity", "censored", "expression", "arrays", "priors"):
+        raise AttributeError(f"module 'models' has no attribute {name!r}")
+    return import_module(f"models.{name}")

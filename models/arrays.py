@@ -1,4 +1,4 @@
-"""What each model is given: the arrays of one locus, gene or row. Zeros pad every axis, unless a field says otherwise."""
+"""What each model is given: the arrays of one locus, gene or row. Zeros pad every axis, unless it is stated."""
 
 from typing import Any, NamedTuple, TypeAlias
 

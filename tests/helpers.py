@@ -57,8 +57,8 @@ def pair(name, bases, start, length, read=60, flag=0, tags=""):
     """A dUTP pair from a plus-strand molecule, as SAM lines."""
     left, right = bases[start : start + read], bases[start + length - read : start + length]
     return [
-        f"{name}\t{own + flag}\tchr1\t{one[0] + 1}\t60\t{cigar_of(one)}\t=\t{other[0] + 1}\t0\t*\t*{tags}"
-        for own, one, other in [(163, left, right), (83, right, left)]
+        f"{name}\t{mate + flag}\tchr1\t{one[0] + 1}\t60\t{cigar_of(one)}\t=\t{other[0] + 1}\t0\t*\t*{tags}"
+        for mate, one, other in [(163, left, right), (83, right, left)]
     ]
 
 

@@ -24,6 +24,7 @@ from data.alignments.source import read_header
 from data.annotation.agreement import Reference
 from data.cache import digest
 from data.errors import InputError, first_few
+from data.mapped import map_array
 
 FORMAT = 3
 FACTS = "library.json"
@@ -45,7 +46,7 @@ class Evidence(NamedTuple):
     shares: Path | None = None
 
     def reference(self) -> Reference:
-        introns = np.load(self.folder / CHAINS, mmap_mode="r")[:, [DONOR, ACCEPTOR]]
+        introns = map_array(self.folder / CHAINS)[:, [DONOR, ACCEPTOR]]
         return Reference(self.contigs, np.array(self.lengths), np.array(self.by_contig), introns)
 
 
@@ -134,13 +135,13 @@ def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragm
     unique, share = group == 0, np.ones(len(group), np.float32)
     row = ragged.spans(ragged.offsets(sizes)[:-1][wanted], sizes[wanted]).astype(np.uint32)
     if evidence.shares and not unique.all():
-        shares = np.load(evidence.shares, mmap_mode="r")
+        shares = map_array(evidence.shares)
         shares = np.array(shares[bisect_left(shares["row"], row[0]) : bisect_right(shares["row"], row[-1])])
         share[~unique] = shares["share"][np.searchsorted(shares["row"], row[~unique])]
     elif not unique.all():
-        groups, copies = np.load(evidence.folder / COPIES, mmap_mode="r")
+        groups, copies = map_array(evidence.folder / COPIES)
         share[~unique] = 1 / copies[np.searchsorted(groups, group[~unique])]
-    links = np.load(evidence.folder / CHAINS, mmap_mode="c")
+    links = map_array(evidence.folder / CHAINS, "c")
     columns = {name: np.require(values, requirements="W") for name, values in columns.items()}
     return Fragments(**columns, row=row, share=share, unique=unique, links=np.asarray(links))
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data.alignments import bgzf, pairing
-from data.alignments.intron_chains import Chains, no_chains
+from data.alignments.intron_chains import IntronChains, no_chains
 from data.alignments.records import LAST, READ, SECONDARY, parse_reads
 from data.alignments.source import Header, bam_bytes
 from data.annotation.contigs import CONTIG_STRIDE
@@ -32,7 +32,7 @@ _BOTH_ENDS = pairing.LEFT_END | pairing.RIGHT_END
 class _Tally:
     """What a library's files have held so far, beside their fragments."""
 
-    chains: Chains = field(default_factory=no_chains)
+    chains: IntronChains = field(default_factory=no_chains)
     filtered: int = 0
     unmated: int = 0
 

@@ -12,14 +12,14 @@ from data.kernels import kernel
 BEFORE, DONOR, ACCEPTOR = range(3)  # the intron is [donor, acceptor), 0-based, whatever the strand
 
 
-class Chains(NamedTuple):
+class IntronChains(NamedTuple):
     links: np.ndarray  # (capacity, 3) int32
     slots: np.ndarray  # (2 * capacity,) hash table of chain numbers; 0 is free
     used: np.ndarray  # (1,) links in use
 
 
-def no_chains(capacity: int = 1 << 16) -> Chains:
-    return Chains(np.zeros((capacity, 3), np.int32), np.zeros(2 * capacity, np.int32), np.ones(1, np.int64))
+def no_chains(capacity: int = 1 << 16) -> IntronChains:
+    return IntronChains(np.zeros((capacity, 3), np.int32), np.zeros(2 * capacity, np.int32), np.ones(1, np.int64))
 
 
 @kernel
@@ -52,7 +52,7 @@ def _refill(old: np.ndarray, links: np.ndarray, slots: np.ndarray, count: np.nda
         extend(links, slots, count, old[chain, BEFORE], np.int64(old[chain, DONOR]), old[chain, ACCEPTOR])
 
 
-def enlarged(chains: Chains) -> Chains:
+def enlarged(chains: IntronChains) -> IntronChains:
     """The same chains under the same numbers, with room for as many again."""
     larger = no_chains(2 * len(chains.links))
     _refill(chains.links[: chains.used[0]], *larger)

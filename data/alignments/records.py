@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from data.alignments.intron_chains import Chains, enlarged, extend, mix
+from data.alignments.intron_chains import IntronChains, enlarged, extend, mix
 from data.annotation.contigs import MAX_COORDINATE
 from data.errors import InputError
 from data.kernels import kernel
@@ -214,8 +214,8 @@ def _after_header(stretches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def parse_reads(
-    stretches: Iterator[np.ndarray], contigs: int, chains: Chains
-) -> Iterator[tuple[np.ndarray, int, Chains]]:
+    stretches: Iterator[np.ndarray], contigs: int, chains: IntronChains
+) -> Iterator[tuple[np.ndarray, int, IntronChains]]:
     """From a BAM's inflated bytes: blocks of `READ`s, the fragments filtered meanwhile, all chains so far."""
     rest, has_skips = np.empty(0, np.uint8), False
     for stretch in _after_header(stretches):

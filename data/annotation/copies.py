@@ -29,22 +29,22 @@ def _repeats(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 def _by_numbering(exons: pd.DataFrame) -> np.ndarray:
     """An exon number 1 begins a copy if the leftmost exon has that number, and else ends one."""
-    ascending = exons["first"].groupby(exons.lane).transform("first")
-    follows_first = exons["first"].groupby(exons.lane).shift(fill_value=False)
+    ascending = exons["first"].groupby(exons.placement).transform("first")
+    follows_first = exons["first"].groupby(exons.placement).shift(fill_value=False)
     begins = follows_first.where(~ascending, exons["first"])
     # Copies of one molecule are about equally long. Otherwise the numbers are only careless.
-    lengths = (exons.end - exons.start).groupby([exons.lane, begins.cumsum()]).sum().groupby("lane")
-    alike = (lengths.min() > 0.8 * lengths.max()).loc[exons.lane].to_numpy()
-    return exons.start[begins & alike & exons.lane.duplicated()].to_numpy()
+    lengths = (exons.end - exons.start).groupby([exons.placement, begins.cumsum()]).sum().groupby("placement")
+    alike = (lengths.min() > 0.8 * lengths.max()).loc[exons.placement].to_numpy()
+    return exons.start[begins & alike & exons.placement.duplicated()].to_numpy()
 
 
 def _by_shape(exons: pd.DataFrame) -> np.ndarray:
     """A copy begins after a gap that no intron could span, or where the exons begin to repeat."""
-    lane, start, end = (exons[name].to_numpy() for name in ("lane", "start", "end"))
-    gap = np.where(np.diff(lane, prepend=-1) == 0, start - np.roll(end, 1), 0)
-    first = offsets(np.bincount(lane))
+    placement, start, end = (exons[name].to_numpy() for name in ("placement", "start", "end"))
+    gap = np.where(np.diff(placement, prepend=-1) == 0, start - np.roll(end, 1), 0)
+    first = offsets(np.bincount(placement))
     far = np.flatnonzero(gap > MIN_COPY_GAP)
-    suspects = np.unique(lane[far[np.abs((end - start)[far] - (end - start)[first[lane[far]]]) <= END_SLACK]])
+    suspects = np.unique(placement[far[np.abs((end - start)[far] - (end - start)[first[placement[far]]]) <= END_SLACK]])
     repeats = (_repeats(start[first[at] : first[at + 1]], end[first[at] : first[at + 1]]) for at in suspects)
     return np.concatenate([start[gap > MAX_INTRON], *repeats])
 
@@ -52,20 +52,22 @@ def _by_shape(exons: pd.DataFrame) -> np.ndarray:
 def _across_origins(parts: pd.DataFrame) -> np.ndarray:
     """A bacterial gene that crosses its chromosome's origin may be written as a piece at each end."""
     at_origin = parts[(parts.start % CONTIG_STRIDE == 0) & (parts.kind != EXON)]
-    return (at_origin.end + MIN_LONE_COPY_GAP).to_numpy()[~at_origin.lane.isin(parts.lane[parts.kind == EXON])]
+    return (at_origin.end + MIN_LONE_COPY_GAP).to_numpy()[
+        ~at_origin.placement.isin(parts.placement[parts.kind == EXON])
+    ]
 
 
 def number_copies(parts: pd.DataFrame, records: pd.DataFrame) -> np.ndarray:
     """Each part's copy, numbered in order of appearance.
 
-    Both tables have a `lane` for each transcript, chromosome and strand, and each lane has a stretch of the axis.
+    Both tables have a `placement` for each transcript, chromosome and strand, and each has a stretch of the axis.
     Within one, copies are told by their own rows, else by their exons' numbers, and else by their shapes.
     """
-    exons = parts.loc[parts.kind == EXON, ["lane", "start", "end", "first"]].sort_values("start", kind="stable")
+    exons = parts.loc[parts.kind == EXON, ["placement", "start", "end", "first"]].sort_values("start", kind="stable")
     exons = exons[exons.start.diff() != 0]
-    declared, numbered = exons.lane.isin(records.lane), exons.lane.isin(exons.lane[exons["first"]])
+    declared, numbered = exons.placement.isin(records.placement), exons.placement.isin(exons.placement[exons["first"]])
     records = records.sort_values("start")
-    reached = records.end.groupby(records.lane).cummax().groupby(records.lane).shift()
+    reached = records.end.groupby(records.placement).cummax().groupby(records.placement).shift()
     cuts = [
         records.start[records.start > reached].to_numpy(),
         _by_numbering(exons[~declared & numbered]),
@@ -73,4 +75,4 @@ def number_copies(parts: pd.DataFrame, records: pd.DataFrame) -> np.ndarray:
         _across_origins(parts),
     ]
     stretch = np.searchsorted(np.sort(np.concatenate(cuts)), parts.start.to_numpy(), "right")
-    return pd.factorize(stretch + parts.lane.to_numpy())[0]
+    return pd.factorize(stretch + parts.placement.to_numpy())[0]

@@ -118,11 +118,11 @@ def _records(rows: pa.RecordBatch) -> pa.Table:
     kept = is_gene | is_rna | pc.match_substring(rows["attributes"], "ID=").to_numpy(zero_copy_only=False)
     rows, is_gene = rows.filter(kept), is_gene[kept]
     columns = _attributes(rows["attributes"])
-    own_id, parent = gff.attributes(rows["attributes"], ["ID=", "Parent="]).values()
+    row_id, parent = gff.attributes(rows["attributes"], ["ID=", "Parent="]).values()
     gene = _gene_key(columns["gene_id"])
     columns |= {
-        "key": pc.coalesce(own_id, pc.if_else(is_gene, gene, columns["transcript_id"])),
-        "parent": pc.if_else(pc.or_(own_id.is_valid(), is_gene), pc.replace_substring_regex(parent, ",.*", ""), gene),
+        "key": pc.coalesce(row_id, pc.if_else(is_gene, gene, columns["transcript_id"])),
+        "parent": pc.if_else(pc.or_(row_id.is_valid(), is_gene), pc.replace_substring_regex(parent, ",.*", ""), gene),
         "type": rows["feature"].cast(pa.string()),
     }
     return pa.table(_place(rows) | columns).filter(columns["key"].is_valid())

@@ -78,16 +78,16 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
     for name, codes in read_fasta(path):
         names.append(name)
         contig = exact.get(name, loose.get(bare_name(name), -1))
-        if not len(own := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
+        if not len(on_contig := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
             continue
-        low, high = start[own] % CONTIG_STRIDE, end[own] % CONTIG_STRIDE
+        low, high = start[on_contig] % CONTIG_STRIDE, end[on_contig] % CONTIG_STRIDE
         crosses_origin = np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)
         if high[-1] > len(codes) + (CIRCULAR_OVERHANG if crosses_origin else 0):
             raise InputError(
                 f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
                 f"but the annotation has an exon that ends at {high[-1]:,}"
             )
-        _copy(codes, low, high.clip(max=len(codes)) - low, bases, first_base[own])
+        _copy(codes, low, high.clip(max=len(codes)) - low, bases, first_base[on_contig])
         here = intron_contig == contig
         motifs[here] = motif_strands(codes, donor[here], acceptor[here])
     match_contigs(annotation.contigs, names, str(path))
@@ -115,7 +115,7 @@ def isoform_bases(genome: ExonBases, loci: Loci, margin: int) -> tuple[np.ndarra
     return first_base[:-1], bases
 
 
-def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def gc_fraction(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """The share of G and C among the known exonic bases of stretches of the common axis; NaN if there are none."""
     stretch = (np.searchsorted(genome.start, [start, end], "right") - 1).clip(0)
     within = np.clip([start, end] - genome.start[stretch], 0, np.diff(genome.first_base)[stretch])
@@ -124,10 +124,10 @@ def gc_share(genome: ExonBases, start: np.ndarray, end: np.ndarray) -> np.ndarra
     first = offsets(high - low)[:-1]
     _copy(genome.bases, low, high - low, bases, first)
     bases[-1] = UNKNOWN
-    strong, known = (
+    gc_count, known = (
         np.add.reduceat(kind, first, dtype=np.int32) for kind in (bases - np.uint8(1) < 2, bases < UNKNOWN)
     )
-    return strong / np.where((known > 0) & (high > low), known, np.nan)
+    return gc_count / np.where((known > 0) & (high > low), known, np.nan)
 
 
 def transcript_bases(genome: ExonBases, annotation: Annotation) -> np.ndarray:

@@ -18,7 +18,7 @@ class Loci(NamedTuple):
 
     start: np.ndarray  # (locus,) on the common axis, ascending
     end: np.ndarray
-    lane: np.ndarray  # (locus,) the strand whose fragments it takes; 0 for both
+    strand_group: np.ndarray  # (locus,) the strand whose fragments it takes; 0 for both
     first_isoform: np.ndarray  # (locus + 1,)
     first_boundary: np.ndarray  # (locus + 1,)
     first_window: np.ndarray  # (locus + 1,)
@@ -33,7 +33,7 @@ class Loci(NamedTuple):
     window_bases: np.ndarray  # (window,)
 
 
-def _lanes(start: np.ndarray, end: np.ndarray, strand: np.ndarray) -> np.ndarray:
+def _strand_groups(start: np.ndarray, end: np.ndarray, strand: np.ndarray) -> np.ndarray:
     """The strands part, except where a transcript of unknown strand could take reads from both."""
     region = overlap_groups(start, end)
     return np.where(np.bincount(region, strand == 0)[region] > 0, 0, strand)
@@ -76,9 +76,9 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     start, end, strand, length, family = (
         annotation.transcripts[name].to_numpy()[rows] for name in ("start", "end", "strand", "length", "family")
     )
-    lane = _lanes(start, end, strand) if stranded else np.zeros_like(strand)
-    apart = lane.astype(np.int64) << 60
-    group = overlap_groups(start + apart, end + apart)
+    strand_group = _strand_groups(start, end, strand) if stranded else np.zeros_like(strand)
+    strand_offset = strand_group.astype(np.int64) << 60
+    group = overlap_groups(start + strand_offset, end + strand_offset)
     low = np.full(group.max() + 1, start.max())
     high = np.zeros(group.max() + 1, np.int64)
     np.minimum.at(low, group, start)
@@ -112,7 +112,7 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     return Loci(
         start=low[by_start],
         end=high[by_start],
-        lane=lane[source][first_isoform[:-1]].astype(np.int64),
+        strand_group=strand_group[source][first_isoform[:-1]].astype(np.int64),
         first_isoform=first_isoform,
         first_boundary=offsets(np.bincount(boundary_locus)),
         first_window=first_window,

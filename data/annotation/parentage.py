@@ -64,9 +64,9 @@ def _link_siblings(parts: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
     row = (~parts.spare).cumsum()
     if (named := parts.key[row.duplicated(keep=False)]).empty:
         return nodes
-    own = nodes.loc[named].set_axis(named.index)
-    gene = named[_is_type(own, GENE_TYPES)].groupby(row).first().reindex(row[named.index]).set_axis(named.index)
-    found = gene[_is_type(own, RNA_TYPES) & own.parent.isna()].dropna().groupby(named).first()
+    of_parent = nodes.loc[named].set_axis(named.index)
+    gene = named[_is_type(of_parent, GENE_TYPES)].groupby(row).first().reindex(row[named.index]).set_axis(named.index)
+    found = gene[_is_type(of_parent, RNA_TYPES) & of_parent.parent.isna()].dropna().groupby(named).first()
     return nodes.assign(gene=found.reindex(nodes.index).astype("str").fillna(nodes.gene))
 
 
@@ -89,12 +89,12 @@ def _hand_down(parts: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
     if (loose := parts[_among(parts.key, children.gene)]).empty:
         return parts
     children = children[_among(children.gene, loose.key)]
-    own = parts[_among(parts.key, children.index)]
-    spans = children[["gene", "start", "end"]].fillna(own.groupby("key").agg({"start": "min", "end": "max"}))
+    of_children = parts[_among(parts.key, children.index)]
+    spans = children[["gene", "start", "end"]].fillna(of_children.groupby("key").agg({"start": "min", "end": "max"}))
     pairs = loose.reset_index().merge(spans.reset_index(), left_on="key", right_on="gene", suffixes=("", "_child"))
     pairs = pairs[(pairs.start_child <= pairs.start) & (pairs.end <= pairs.end_child)]
     has_kind = pd.MultiIndex.from_frame(pairs[["key_child", "kind"]]).isin(
-        pd.MultiIndex.from_frame(own[["key", "kind"]])
+        pd.MultiIndex.from_frame(of_children[["key", "kind"]])
     )
     adopted = pairs.assign(key=pairs.key_child)[~has_kind].set_index("index")[parts.columns]
     return pd.concat([parts.drop(index=pairs["index"]), adopted]).sort_index(kind="stable")
@@ -139,27 +139,27 @@ def _unescaped(names: pd.Series) -> pd.Series:
 
 def _names(nodes: pd.DataFrame, keys: pd.Index) -> pd.DataFrame:
     """Of the transcripts with these keys. Names default to ids, and biotypes to nothing."""
-    own = nodes.loc[keys]
-    gene = nodes.reindex(own.gene).set_axis(keys)
-    is_gene = (own.gene == keys) & (_is_type(own, GENE_TYPES) | keys.str.startswith(GENE))
-    transcript_id = own.transcript_id.fillna(keys.to_series().str.removeprefix(GENE))
-    stated_gene = gene.gene_id.fillna(own.gene_id).fillna(own.gene.where(own.gene != keys))
+    described = nodes.loc[keys]
+    gene = nodes.reindex(described.gene).set_axis(keys)
+    is_gene = (described.gene == keys) & (_is_type(described, GENE_TYPES) | keys.str.startswith(GENE))
+    transcript_id = described.transcript_id.fillna(keys.to_series().str.removeprefix(GENE))
+    stated_gene = gene.gene_id.fillna(described.gene_id).fillna(described.gene.where(described.gene != keys))
     gene_id = stated_gene.fillna(transcript_id)
     names = {
         "transcript_id": transcript_id,
         "gene_id": gene_id,
-        "gene_name": gene.gene_name.fillna(gene.name).fillna(own.gene_name).fillna(gene_id),
-        "transcript_name": own.transcript_name.fillna(own.name).fillna(transcript_id),
+        "gene_name": gene.gene_name.fillna(gene.name).fillna(described.gene_name).fillna(gene_id),
+        "transcript_name": described.transcript_name.fillna(described.name).fillna(transcript_id),
         "gene_biotype": gene.gene_biotype.fillna(gene.biotype)
-        .fillna(own.gene_biotype)
+        .fillna(described.gene_biotype)
         .fillna(gene.type.where(_is_type(gene, GENE_TYPES) & (gene.type != "gene")))
         .fillna(""),
-        "transcript_biotype": own.transcript_biotype.fillna(own.biotype)
-        .fillna(own.type.where(~is_gene & (own.type != "transcript")))
+        "transcript_biotype": described.transcript_biotype.fillna(described.biotype)
+        .fillna(described.type.where(~is_gene & (described.type != "transcript")))
         .fillna(""),
     }
     table = pd.DataFrame({name: _unescaped(values.astype("str")) for name, values in names.items()})
-    return table.assign(has_gene=(gene_id != transcript_id) | is_gene | (gene.type.notna() & (own.gene != keys)))
+    return table.assign(has_gene=(gene_id != transcript_id) | is_gene | (gene.type.notna() & (described.gene != keys)))
 
 
 def resolve(features: Features) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

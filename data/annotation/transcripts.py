@@ -40,7 +40,7 @@ def with_details(transcripts: pd.DataFrame) -> pd.DataFrame:
     return transcripts.assign(**{name: value for name, value in missing.items() if name not in transcripts})
 
 
-def _apart(table: pd.DataFrame, stretch: np.ndarray) -> pd.DataFrame:
+def _as_copies(table: pd.DataFrame, stretch: np.ndarray) -> pd.DataFrame:
     """With each row moved to its own `stretch` of an axis, so that one sort serves all transcripts."""
     origin = stretch.astype(np.int64) * CONTIG_STRIDE
     return table.assign(**{edge: origin + table[edge].to_numpy() % CONTIG_STRIDE for edge in ("start", "end")})
@@ -52,14 +52,17 @@ def _with_copies(parts: pd.DataFrame, records: pd.DataFrame) -> tuple[pd.DataFra
     def place(table: pd.DataFrame) -> np.ndarray:
         return (table.transcript.to_numpy() * CONTIG_STRIDE + table.contig.to_numpy()) * 3 + table.strand.to_numpy()
 
-    lane, places = pd.factorize(place(parts))
-    records = records.assign(lane=pd.Index(places).get_indexer(place(records))).query("lane >= 0")
-    parts, records = _apart(parts.assign(lane=lane), lane), _apart(records, records.lane.to_numpy())
+    placement, places = pd.factorize(place(parts))
+    records = records.assign(placement=pd.Index(places).get_indexer(place(records))).query("placement >= 0")
+    parts, records = (
+        _as_copies(parts.assign(placement=placement), placement),
+        _as_copies(records, records.placement.to_numpy()),
+    )
     parts = parts.assign(copy=number_copies(parts, records))
-    whole = parts["copy"].groupby(parts.lane).agg(["min", "max"]).query("min == max")["min"]
-    records = records[records.lane.isin(whole.index)].drop_duplicates("lane")
-    records = records.assign(copy=whole[records.lane].to_numpy())
-    return _apart(parts, parts["copy"].to_numpy()), _apart(records, records["copy"].to_numpy())
+    whole = parts["copy"].groupby(parts.placement).agg(["min", "max"]).query("min == max")["min"]
+    records = records[records.placement.isin(whole.index)].drop_duplicates("placement")
+    records = records.assign(copy=whole[records.placement].to_numpy())
+    return _as_copies(parts, parts["copy"].to_numpy()), _as_copies(records, records["copy"].to_numpy())
 
 
 def _implied_exons(parts: pd.DataFrame, records: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -90,8 +93,8 @@ def _coding(parts: pd.DataFrame) -> pd.DataFrame:
 
 def _families(transcripts: pd.DataFrame, has_gene: np.ndarray) -> np.ndarray:
     """Genes as written; but transcripts with no gene of their own are grouped by overlap."""
-    lane = transcripts.strand.to_numpy(np.int64) << 60
-    overlap = overlap_groups(transcripts.start.to_numpy() + lane, transcripts.end.to_numpy() + lane)
+    strand_offset = transcripts.strand.to_numpy(np.int64) << 60
+    overlap = overlap_groups(transcripts.start.to_numpy() + strand_offset, transcripts.end.to_numpy() + strand_offset)
     gene = np.where(has_gene, pd.factorize(transcripts.gene_id)[0] + 1, 0)
     return pd.factorize(gene * len(transcripts) + overlap)[0]
 

@@ -38,10 +38,12 @@ def _tally(rows: Fragments, plus: np.ndarray, order: np.ndarray, slot: np.ndarra
                         return -1
                     out[used, 0], out[used, 1], out[used, 2] = rows.contig[row], donor, acceptor
                     slot[chain] = used = used + 1
-                own = out[slot[chain] - 1]
-                own[3] += rows.share[row]
-                own[4] = max(own[4], min(end - acceptor, donor - (links[before, ACCEPTOR] if before else start)))
-                own[5] += plus[row]
+                junction = out[slot[chain] - 1]
+                junction[3] += rows.share[row]
+                junction[4] = max(
+                    junction[4], min(end - acceptor, donor - (links[before, ACCEPTOR] if before else start))
+                )
+                junction[5] += plus[row]
                 chain, end = before, donor
     return used
 

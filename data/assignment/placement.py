@@ -86,8 +86,8 @@ def find_loci(loci: Loci, position: np.ndarray, strand: np.ndarray) -> tuple[np.
     """The locus of that strand which holds each position, or -1; and whether any locus holds it."""
     edges = np.unique(np.r_[loci.start, loci.end])
     table = np.full((len(edges) + 1, 2), -1, np.int32)
-    for side, lane in enumerate([-1, 1]):
-        members = np.flatnonzero(loci.lane != -lane)
+    for side, strand_group in enumerate([-1, 1]):
+        members = np.flatnonzero(loci.strand_group != -strand_group)
         if len(members):
             nearest = members[np.maximum(np.searchsorted(loci.start[members], edges, "right") - 1, 0)]
             table[1:, side] = np.where((loci.start[nearest] <= edges) & (edges < loci.end[nearest]), nearest, -1)
@@ -224,9 +224,9 @@ def _place(
 
             fates[ASSIGNED if transcript[options[paths[slot, 1]]["isoform"]] >= 0 else INTRONIC] += unique[row]
             left_known, right_known = flag & LEFT_END != 0, flag & RIGHT_END != 0
-            own = options[paths[slot, 1] : paths[slot, 2]]
-            a = _piece_of_end(edges, before, own, start, a) if start < edges[a] else a
-            d = _piece_of_end(edges, before, own, end - 1, d) if end > edges[d + 1] else d
+            fitting = options[paths[slot, 1] : paths[slot, 2]]
+            a = _piece_of_end(edges, before, fitting, start, a) if start < edges[a] else a
+            d = _piece_of_end(edges, before, fitting, end - 1, d) if end > edges[d + 1] else d
             counts[window[a if left_known else d]] += shares[row] / 2
             counts[window[d if right_known else a]] += shares[row] / 2
             fragment = fragments[placed]

@@ -45,7 +45,9 @@ class CountTable(NamedTuple):
 
     def beside(self, other: "CountTable") -> "CountTable":
         """With the libraries of another table of the same rows."""
-        arrays = (None if own is None else np.c_[own, more] for own, more in zip(self[1:], other[1:], strict=True))
+        arrays = (
+            None if field is None else np.c_[field, more] for field, more in zip(self[1:], other[1:], strict=True)
+        )
         return CountTable._make([self.rows, *arrays])
 
 
@@ -129,7 +131,7 @@ def _listed_runs(runs: pd.DataFrame) -> list[list[Path]]:
     """Each row's file is that of the first program's column which it fills."""
     columns = runs[[name for name in QUANTIFICATIONS if name in runs]]
     if columns.empty:
-        raise InputError(f"--counts names no file, and the sample sheet has no column called {QUANTIFICATIONS[0]}")
+        raise InputError(f"`counts` names no file, and the sample sheet has no column called {QUANTIFICATIONS[0]}")
     name = str(columns.columns[0])
     chosen = runs.assign(**{name: [next(filter(None, row), "") for row in columns.to_numpy()]})
     return list(files(chosen, name, quantification_file).values())
@@ -148,7 +150,9 @@ def read_counts(sources: Sequence[Path] | pd.DataFrame, runs: pd.DataFrame, tx2g
         likeliest = next((path for path, label in zip(paths, labels, strict=True) if is_sample(label)), paths[0])
         matrix = read_samples_table(likeliest, "count table", runs)
         if is_one_run(matrix) and (len(paths) > 1 or not any(map(is_sample, matrix.header))):
-            return _from_runs([[paths[at] for at in own] for own in match_runs(runs, labels, "--counts")], tx2gene)
+            return _from_runs(
+                [[paths[at] for at in places] for places in match_runs(runs, labels, "`counts`")], tx2gene
+            )
         others = [read_samples_table(path, "count table", runs) for path in paths if path != likeliest]
         table = _from_matrix(side_by_side([matrix, *others]), runs)
     return table._replace(rows=with_genes(table.rows, tx2gene))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from data.annotation import gff
 from data.errors import InputError, first_few
-from data.tables.feature_counts import PLACE_COLUMNS, Command, read_command, require_every_touch
+from data.tables.feature_counts import PLACE_COLUMNS, Command, read_command, require_every_overlap
 from data.tables.matching import match_runs, stem
 from data.tables.matrix import Matrix
 from data.tables.quantifiers import is_one_run
@@ -39,7 +39,7 @@ def _bin_ids(ids: pd.Index) -> pd.Index:
 def _flattened_bins(path: Path) -> pd.DataFrame:
     rows = pa.concat_tables(rows.filter(pc.equal(rows["feature"], b"exonic_part")) for rows in gff.read_rows(path))
     if not len(rows):
-        raise InputError(f"DEXSeq's counts need their flattened GFF as --annotation: {path} has no exonic_part rows")
+        raise InputError(f"DEXSeq's counts need their flattened GFF as `annotation`: {path} has no exonic_part rows")
     found = gff.attributes(rows["attributes"].combine_chunks(), ["gene_id", "exonic_part_number"])
     gene, part = (values.to_pandas() for values in found.values())
     bins = pa.table({name: rows[name].cast(pa.string()) for name in PLACE}).to_pandas()
@@ -72,7 +72,7 @@ def _sheet_of(labels: list[str]) -> pd.DataFrame:
     if len(set(names)) < len(names):
         names = [stem(str(PurePath(label).parent)) for label in labels]
     if len(set(names)) < len(names):
-        raise InputError(f"the exon counts' labels do not tell samples apart ({first_few(labels)}): give --samples")
+        raise InputError(f"the exon counts' labels do not tell samples apart ({first_few(labels)}): give `samples`")
     return read_sheet(pd.DataFrame({"sample": names}))
 
 
@@ -96,13 +96,13 @@ def _read(runs: pd.DataFrame | None, paths: Sequence[Path]) -> tuple[pd.DataFram
         return runs, *_from_files(list(files(runs, "exon_counts").values()))
     paths = [file for path in paths for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
     if not (paths := [path for path in paths if path.suffix != ".summary"]):
-        raise InputError("--exon-counts names no file")
+        raise InputError("`exon_counts` names no file")
     if len(paths) == 1 and any((matrix := read_samples_table(paths[0], ROLE, runs)).header):
         runs = _sheet_of([matrix.header[at] for at in sample_columns(matrix)]) if runs is None else runs
         return runs, matrix, sum_runs(matrix, runs)[0]
     labels = [path.absolute().as_posix() for path in paths]
     runs = _sheet_of(labels) if runs is None else runs
-    return runs, *_from_files([[paths[at] for at in own] for own in match_runs(runs, labels, "--exon-counts")])
+    return runs, *_from_files([[paths[at] for at in places] for places in match_runs(runs, labels, "`exon_counts`")])
 
 
 def read_exon_counts(runs: pd.DataFrame | None, paths: Sequence[Path], annotation: Path) -> ExonCounts:
@@ -110,7 +110,7 @@ def read_exon_counts(runs: pd.DataFrame | None, paths: Sequence[Path], annotatio
     runs, matrix, counts = _read(runs, paths)
     bins = _locate(matrix, annotation)
     if command := read_command(matrix):
-        require_every_touch(command, matrix.name)
+        require_every_overlap(command, matrix.name)
     edges = bins[["start", "end"]].apply(pd.to_numeric, errors="coerce")
     if edges.isna().any(axis=None):
         raise InputError(f"{matrix.name} has a start or end that is not a number")

@@ -35,7 +35,7 @@ def read_command(matrix: Matrix) -> Command | None:
     return Command(tuple(map(int, found.groups()[:3])), frozenset([*(word.split("=")[0] for word in words), *joined]))
 
 
-def require_every_touch(command: Command, name: str) -> None:
+def require_every_overlap(command: Command, name: str) -> None:
     """Refuse an exon table that leaves out reads, or parts of reads, that lie in several exons."""
     wrong = [f"with {flag}" for flag in _PARTIAL if flag in command.flags] if "-O" in command.flags else ["without -O"]
     if wrong:

@@ -103,7 +103,7 @@ def _dialect(lines: list[str]) -> Dialect:
     if marked.separator != "\t" and 2 * sum(marked.separator in line for line in lines) > len(lines):
         return marked
     tabbed = [line for line in lines if "\t" in line.strip()]
-    return max([marked, *(own for own in _LINED_UP if len(set(own.widths(tabbed))) <= 1)], key=evenness)
+    return max([marked, *(pattern for pattern in _LINED_UP if len(set(pattern.widths(tabbed))) <= 1)], key=evenness)
 
 
 def _columns(rows: list[list[str]]) -> list[pa.ChunkedArray]:
@@ -173,7 +173,9 @@ def grid_of(frame: pd.DataFrame, name: str) -> Grid:
         )
 
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    return _grid(name, [column(own.name or "", own) for own in levels] + [column(*own) for own in frame.items()], None)
+    return _grid(
+        name, [column(level.name or "", level) for level in levels] + [column(*item) for item in frame.items()], None
+    )
 
 
 def _from_text(path: Path, name: str, limit: int) -> Grid:

@@ -76,15 +76,17 @@ def describe_rows(matrix: Matrix, counts: Collection[int], are_transcripts: bool
     Rows that no heading or id tells the kind of are genes, unless they `are_transcripts`.
     """
     roles = _roles(matrix.header, counts)
-    kind, own = _id_column(matrix, roles, are_transcripts)
-    if kind == "gene_id" and (other := roles.pop("gene_id", own)) != own and not matrix.is_numeric(other):
+    kind, id_column = _id_column(matrix, roles, are_transcripts)
+    if kind == "gene_id" and (other := roles.pop("gene_id", id_column)) != id_column and not matrix.is_numeric(other):
         roles.setdefault("gene_name", other)
-    ids = matrix.text(own).rename(kind)
+    ids = matrix.text(id_column).rename(kind)
     if ids.str.fullmatch(_DATE).any():
         raise InputError(f"{matrix.name} has ids that a spreadsheet turned into dates, like 1-Mar: export it as text")
     if ids.has_duplicates:
         raise InputError(f"{matrix.name} lists {first_few(ids[ids.duplicated()])} more than once")
-    beside = {role: _stated(matrix.text(roles[role])).array for role in _HEADINGS if roles.get(role, own) != own}
+    beside = {
+        role: _stated(matrix.text(roles[role])).array for role in _HEADINGS if roles.get(role, id_column) != id_column
+    }
     return _named(pd.DataFrame(beside, ids))
 
 
@@ -122,12 +124,12 @@ def _read_mapping(path: Path, transcripts: pd.Index) -> pd.DataFrame:
     header, cells = grid.below(int(np.argmax(headings)) if any(headings) else -1)
     columns = [Matrix(grid.name, header, cells, None).text(at) for at in range(len(cells))]
     named = _roles(header).get("transcript_id")
-    own = max(range(len(columns)), key=lambda at: (matches(columns[at]), at == named))
+    best_column = max(range(len(columns)), key=lambda at: (matches(columns[at]), at == named))
     numbered = len(columns) > 2 and not header[0] and _mostly(columns[0], r"^\d+$")
-    if not (others := [at for at in range(numbered, len(columns)) if at != own]):
+    if not (others := [at for at in range(numbered, len(columns)) if at != best_column]):
         raise InputError(f"{grid.name} has no column of genes beside its transcripts")
     chosen = _gene_columns(header, columns, others)
-    return pd.DataFrame({role: _stated(columns[at]).array for role, at in chosen.items()}, columns[own])
+    return pd.DataFrame({role: _stated(columns[at]).array for role, at in chosen.items()}, columns[best_column])
 
 
 def with_genes(rows: pd.DataFrame, tx2gene: Path | None) -> pd.DataFrame:

@@ -76,7 +76,7 @@ class _Entries:
 
     def named(self, sample: str, spellings: list[tuple[Callable[[str], str], Callable[[str], str]]]) -> list[int]:
         """Those that the first spelling to match any matches."""
-        return next(filter(None, (self.index.get((own, own[1](sample))) for own in spellings)), [])
+        return next(filter(None, (self.index.get((spelling, spelling[1](sample))) for spelling in spellings)), [])
 
     def of_file(self, file: str, split: Callable[[str], Key]) -> int | None:
         """The one whose path ends most like this one, if no other ends as like it."""
@@ -89,15 +89,17 @@ def _of_sample(entries: _Entries, sample: str, listed: list[list[str]], source: 
     """`listed` has the sample's runs as each column of the sheet names them. An entry for each run comes first."""
 
     def by_files(split: Callable[[str], Key], least: int = 1) -> list[int]:
-        found = ([entries.of_file(file, split) for file in own] for own in listed if len(own) >= least)
-        return next(([at for at in dict.fromkeys(own) if at is not None] for own in found if None not in own), [])
+        found = ([entries.of_file(file, split) for file in spelt] for spelt in listed if len(spelt) >= least)
+        return next(
+            ([at for at in dict.fromkeys(places) if at is not None] for places in found if None not in places), []
+        )
 
     found = by_files(_components, 2) or by_files(_stems, 2) or _one(entries.named(sample, _EXACT))
     if found := found or by_files(_components):
         return found
     found = _one(entries.named(sample, _INEXACT)) or by_files(_stems)
-    for own in (own for own in listed if sample not in own):
-        matched = {file: entries.of_file(file, _stems) for file in own}
+    for spelt in (spelt for spelt in listed if sample not in spelt):
+        matched = {file: entries.of_file(file, _stems) for file in spelt}
         if None in matched.values() and any(at is not None and [at] == (found or [at]) for at in matched.values()):
             lacking = first_few(file for file, at in matched.items() if at is None)
             raise InputError(f"{source} has an entry for one run of the sample {sample}, but none for {lacking}")
@@ -114,9 +116,12 @@ def _patterns(names: list[list[str]], labels: Sequence[str]) -> Iterator[list[li
     entry = {label: at for at, label in enumerate(map(_loosely, labels)) if spelled[label] == 1}
     for label in entry:
         for found in re.finditer(rf"(?<![^.]){re.escape(_loosely(names[0][0]))}(?![^.])", label):
-            wanted = [[label[: found.start()] + _loosely(name) + label[found.end() :] for name in own] for own in names]
+            wanted = [
+                [label[: found.start()] + _loosely(name) + label[found.end() :] for name in spelling]
+                for spelling in names
+            ]
             if len(entry.keys() & chain(*wanted)) == sum(map(len, wanted)):
-                yield [[entry[run] for run in own] for own in wanted]
+                yield [[entry[run] for run in spelling] for spelling in wanted]
 
 
 def _runs_by_sample(runs: pd.DataFrame) -> dict[str, list[list[str]]]:
@@ -132,8 +137,8 @@ def _runs_by_sample(runs: pd.DataFrame) -> dict[str, list[list[str]]]:
     if not numbered[number > 0].isin(runs["sample"]).any():
         names = names.assign(numbered=numbered.where(runs["sample"].duplicated(keep=False), ""))
     return {
-        str(sample): [list(values.unique()) for _, values in own.items() if (values != "").all()]
-        for sample, own in names.groupby(runs["sample"], sort=False)
+        str(sample): [list(values.unique()) for _, values in of_sample.items() if (values != "").all()]
+        for sample, of_sample in names.groupby(runs["sample"], sort=False)
     }
 
 
@@ -141,28 +146,28 @@ def match_runs(runs: pd.DataFrame, labels: Sequence[str], source: str) -> list[l
     """For each sample of the sheet, its entries: one for each of its runs, or one for them all."""
     entries = _Entries(labels)
     listed = _runs_by_sample(runs)
-    found = {sample: _of_sample(entries, sample, own, source) for sample, own in listed.items()}
+    found = {sample: _of_sample(entries, sample, spelt, source) for sample, spelt in listed.items()}
     for sample, count in runs["sample"].value_counts().items():
         if not found[sample] and len(alike := entries.named(sample, _EXACT + _INEXACT)) == count:
             found[sample] = alike
-    if lacking := [sample for sample, own in found.items() if not own]:
-        by_run = [list(map(stem, own[0])) if own else [sample] for sample, own in listed.items()]
+    if lacking := [sample for sample, places in found.items() if not places]:
+        by_run = [list(map(stem, spelt[0])) if spelt else [sample] for sample, spelt in listed.items()]
         patterns = list(_patterns(by_run, labels)) or list(_patterns([[sample] for sample in found], labels))
         if len(patterns) == 1:
             return patterns[0]
-        rivals = [own[0][0] for own in patterns] or entries.named(lacking[0], _EXACT + _INEXACT)
+        rivals = [pattern[0][0] for pattern in patterns] or entries.named(lacking[0], _EXACT + _INEXACT)
         if rivals:
             sample = next(iter(found)) if patterns else lacking[0]
             raise InputError(
                 f"{source} has more than one entry for the sample {sample}: {first_few(labels[at] for at in rivals)}. "
                 f"If they are its runs, give each a row of the sheet"
             )
-        taken = {at for own in found.values() for at in own}
+        taken = {at for places in found.values() for at in places}
         left = [label for at, label in enumerate(labels) if at not in taken]
         shown = f"its unmatched entries are {first_few(left)}" if left else f"it has only {first_few(labels)}"
         raise InputError(f"{source} has no entry for the sample {first_few(lacking)}; {shown}")
     owners: dict[int, str] = {}
-    for sample, at in ((sample, at) for sample, own in found.items() for at in own):
+    for sample, at in ((sample, at) for sample, places in found.items() for at in places):
         if owners.setdefault(at, sample) != sample:
             raise InputError(f"the samples {owners[at]} and {sample} match the same entry of {source}, {labels[at]}")
     return list(found.values())

@@ -101,7 +101,7 @@ def _numbers_the_rows(header: list[str], cells: list[pa.ChunkedArray], labels: l
         return True
     dense = 2 * len(cells[0]) > max(map(int, numbers))
     ids = (_top(cells[at]) for at in labels if dense or not re.search("(?i)symbol|gene.?name", header[at]))
-    return any(len(set(own)) == len(own) for own in ids)
+    return any(len(set(kind)) == len(kind) for kind in ids)
 
 
 def _ids_first(header: list[str], cells: list[pa.ChunkedArray], is_sample: Callable[[str], object]) -> list[int]:
@@ -126,9 +126,9 @@ def _is_feature(header: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
     ids = cells[0]
     kept = ~np.asarray(pc.or_(pc.match_substring_regex(ids, NOT_FEATURES), pc.equal(ids, header[0])))
     if len(alone := np.flatnonzero(kept & np.asarray(pc.equal(cells[1], "")))):
-        kept[alone] = np.any([np.asarray(pc.not_equal(own.take(alone), "")) for own in cells[1:]], axis=0)
+        kept[alone] = np.any([np.asarray(pc.not_equal(line.take(alone), "")) for line in cells[1:]], axis=0)
     if len(rows := np.flatnonzero(kept)) > 1:
-        first, second = ([own[row].as_py() for own in cells[1:]] for row in rows[:2])
+        first, second = ([line[row].as_py() for line in cells[1:]] for row in rows[:2])
         is_value = [is_number(cell) or cell.lower() in ("na", "nan", "n/a") for cell in first]
         kept[rows[0]] = any(is_value) or not any(map(is_number, second))
     return kept
@@ -147,12 +147,12 @@ def as_matrix(grid: Grid, header_row: int, is_sample: Callable[[str], object] = 
         raise InputError(f"{grid.name} has no rows under its header")
     title = "\n".join(" ".join(row) for row in grid.top[: max(header_row, 0)])
     skipped = tuple(cells[0].filter(~kept)[:TOP_LINES].to_pylist())
-    cells = [own.filter(kept) for own in cells] if skipped else cells
+    cells = [line.filter(kept) for line in cells] if skipped else cells
     return Matrix(grid.name, header, cells, grid.decimal_mark, title, skipped)
 
 
 def transposed(matrix: Matrix) -> Matrix:
     """With its header as the ids, and its ids as the header."""
-    rows = np.array([own.to_numpy() for own in matrix.cells[1:]], object).T
-    cells = [pa.chunked_array([own], pa.string()) for own in (matrix.header[1:], *rows)]
+    rows = np.array([line.to_numpy() for line in matrix.cells[1:]], object).T
+    cells = [pa.chunked_array([line], pa.string()) for line in (matrix.header[1:], *rows)]
     return matrix._replace(header=["", *matrix.text(0)], cells=cells)

@@ -24,12 +24,12 @@ def _any(cells: pa.ChunkedArray, pattern: str) -> bool:
 
 def _parts_thousands(cells: pa.ChunkedArray, mark: str, name: str, usual: str | None, counts: bool) -> bool:
     """Whether `mark` does, and so is no decimal mark. The arguments are those of `parse_numbers`."""
-    own, other = re.escape(mark), re.escape("." if mark == "," else ",")
+    point, other = re.escape(mark), re.escape("." if mark == "," else ",")
     marked = cells.filter(pc.match_substring(cells, mark))
-    grouped = rf"^[-+]?[1-9]\d{{0,2}}({own}\d{{3}})+({other}\d+)?$"
+    grouped = rf"^[-+]?[1-9]\d{{0,2}}({point}\d{{3}})+({other}\d+)?$"
     if not pc.all(pc.match_substring_regex(marked, grouped)).as_py():
         return False
-    if _any(marked, f"{own}.*[.,]") or _any(cells, rf"{other}(\d\d?|\d{{4,}})$"):
+    if _any(marked, f"{point}.*[.,]") or _any(cells, rf"{other}(\d\d?|\d{{4,}})$"):
         return True
     if mark == (usual or ".") and not (usual and counts):
         return False

@@ -43,7 +43,7 @@ def quantification_files(source: Path) -> list[Path]:
         return [source]
     for pattern in PATTERNS:
         patterns = (depth + pattern + ending for depth in ("", "*/") for ending in ("", ".gz"))
-        if found := [path for own in patterns for path in source.glob(own)]:
+        if found := [path for variant in patterns for path in source.glob(variant)]:
             return sorted(found)
     if found := [path for depth in ("*", "*/*") for path in source.glob(depth) if re.fullmatch(_TABLES, path.name)]:
         return sorted(found)

@@ -60,7 +60,7 @@ def sum_runs(matrix: Matrix, runs: pd.DataFrame) -> tuple[np.ndarray, list[int]]
     described = (*feature_counts.COLUMNS, "gene_id", "gene_name")
     candidates = [at for at, name in enumerate(matrix.header) if at and name and column_key(name) not in described]
     matched = match_runs(runs, [matrix.header[at] for at in candidates], matrix.name)
-    columns = [candidates[at] for own in matched for at in own]
+    columns = [candidates[at] for places in matched for at in places]
     values = require_counts(matrix.numbers(columns), matrix.name, [matrix.header[at] for at in columns])
-    sizes = np.array([len(own) for own in matched])
+    sizes = np.array([len(places) for places in matched])
     return values if sizes.max() == 1 else np.add.reduceat(values, sizes.cumsum() - sizes, axis=1), columns

@@ -80,7 +80,7 @@ def _without_thousands_points(column: pd.Series) -> pd.Series:
 def _parse(path: Path) -> pd.DataFrame:
     grid = read_grid(path, "sample sheet", lambda row: _standard_columns(row) > 1, MAX_SHEET_BYTES)
     header, cells = grid.below(header_row := _find_header(grid))
-    rows = pd.DataFrame({at: own.to_pandas() for at, own in enumerate(cells)})
+    rows = pd.DataFrame({at: column.to_pandas() for at, column in enumerate(cells)})
     rows = rows[~(_is_decoration(rows) | (rows == header).all(axis=1))]
     rows = rows[~_is_remark(rows)].reset_index(drop=True)
     # Cells beyond the header's last separator may have been pushed there by a separator within a cell.

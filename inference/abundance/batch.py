@@ -9,21 +9,21 @@ import pandas as pd
 from inference.abundance.chains import Chains
 from inference.abundance.chunks import make_chunks
 from inference.abundance.estimates import Estimates, estimate_chunk, survey_chunk
-from inference.abundance.settings import Settings
+from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
-from inference.learning.priors import Findings, StudyPriors, default_priors
+from inference.learning.priors import PriorEvidence, StudyPriors, default_priors
 
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
 
 
-def record_type(settings: Settings) -> np.dtype:
+def record_type(settings: FitSettings) -> np.dtype:
     """What is kept of one transcript in one library. Draws are log abundances less the log of their mode."""
     numbers = [(name, "f4") for name in ("counts", "length", "variance", "covariance", "pooled", "unpooled")]
     draws = [("pooled_draws", "f2", (settings.draws,)), ("unpooled_draws", "f2", (settings.unpooled_draws,))]
     return np.dtype(numbers + draws, align=True)
 
 
-class Fitted(NamedTuple):
+class FittedBatch(NamedTuple):
     path: Path  # its records (library, transcript); beside it, `exons` and `junctions` (library, ...)
     traits: pd.DataFrame  # indexed by row of the annotation; `group` is the row of a group's first member
     fates: np.ndarray  # (library, fate)
@@ -32,7 +32,7 @@ class Fitted(NamedTuple):
     chains: list[Chains]
 
 
-def survey_batch(study: Study, settings: Settings, rows: np.ndarray, number: int) -> list[Findings]:
+def survey_batch(study: Study, settings: FitSettings, rows: np.ndarray, number: int) -> list[PriorEvidence]:
     loci, counts, *_ = study.batch(rows)
     chunks = make_chunks(loci, counts, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1)
     priors = default_priors(settings.method.priors, len(counts))
@@ -50,21 +50,21 @@ def _store(estimates: Estimates, place: np.ndarray, records: np.ndarray, traits:
 
 
 def fit_batch(
-    study: Study, priors: StudyPriors, settings: Settings, scratch: Path, rows: np.ndarray, number: int
-) -> Fitted:
+    study: Study, priors: StudyPriors, settings: FitSettings, scratch: Path, rows: np.ndarray, number: int
+) -> FittedBatch:
     loci, counts, exons, junctions = study.batch(rows)
     spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
     # Both are -1 for an unspliced isoform, and for the padding, whose own number is -1.
     row_of = np.append(loci.transcript, -1)
     place_of = np.append(np.where(spliced, spliced.cumsum() - 1, -1), -1)
-    identity = 3 * loci.start + loci.lane + 1
+    identity = 3 * loci.start + loci.strand_group + 1
     chosen = np.zeros(len(loci.start), bool)
     if settings.chosen is not None:
         chosen = np.logical_or.reduceat(settings.chosen[loci.transcript] & spliced, loci.first_isoform[:-1])
 
     records = np.zeros((len(counts), len(rows)), record_type(settings))
-    records["length"] = [own.lengths[spliced] for own in counts]
+    records["length"] = [library.lengths[spliced] for library in counts]
     traits = {name: np.full(len(rows), np.nan) for name in TRAITS} | {"group": rows.copy()}
     chains = []
     for whole in np.unique(chosen):
@@ -77,6 +77,8 @@ def fit_batch(
 
     path = scratch / f"batch{number}.npy"
     np.save(path, records)
-    np.save(path.with_suffix(".exons.npy"), np.array([own.exon_counts for own in counts], np.float32))
-    np.save(path.with_suffix(".junctions.npy"), np.array([own.junction_counts for own in counts], np.float32))
-    return Fitted(path, pd.DataFrame(traits, rows), np.array([own.fates for own in counts]), exons, junctions, chains)
+    np.save(path.with_suffix(".exons.npy"), np.array([library.exon_counts for library in counts], np.float32))
+    np.save(path.with_suffix(".junctions.npy"), np.array([library.junction_counts for library in counts], np.float32))
+    return FittedBatch(
+        path, pd.DataFrame(traits, rows), np.array([library.fates for library in counts]), exons, junctions, chains
+    )

@@ -9,7 +9,7 @@ from inference.abundance import programs
 from inference.abundance.allocation import SITE
 from inference.abundance.chunks import Chunk
 from inference.abundance.programs import Checks, Fit
-from inference.abundance.settings import CHAIN_DRAWS, Settings
+from inference.abundance.settings import CHAIN_DRAWS, FitSettings
 from inference.engines.batching import chunk_size, map_chunks, take
 from inference.engines.nuts import SampleStats, mixing
 from inference.engines.sampling import CHAINS, MAX_R_HAT
@@ -77,7 +77,7 @@ def sample_chunk(
     fitted: Fit,
     priors: AbundancePriors,
     seeds: np.ndarray,
-    settings: Settings,
+    settings: FitSettings,
     keep: bool,
 ) -> tuple[np.ndarray, dict[str, np.ndarray], list[Chains]]:
     """The distinct loci's draws as `programs.draw` gives them, and their diagnostics; and to `keep`, their chains.

@@ -15,11 +15,11 @@ from inference.abundance.allocation import SITE
 from inference.abundance.chains import Chains, sample_chunk
 from inference.abundance.chunks import Chunk
 from inference.abundance.programs import Fit, Survey
-from inference.abundance.settings import Settings
+from inference.abundance.settings import FitSettings
 from inference.engines.batching import seeds, take
 from inference.engines.devices import borrowed_device
 from inference.engines.model import Model
-from inference.learning.priors import Findings, StudyPriors, findings, unpooled_priors
+from inference.learning.priors import PriorEvidence, StudyPriors, prior_evidence, unpooled_priors
 from models.arrays import Locus
 from models.priors import AbundancePriors
 
@@ -62,12 +62,12 @@ def fit_pooled(unpooled: Unpooled, model: Model) -> Fit:
 
 
 @borrowed_device()
-def survey_chunk(chunk: Chunk, model: Model, study: StudyPriors) -> Findings:
+def survey_chunk(chunk: Chunk, model: Model, study: StudyPriors) -> PriorEvidence:
     """What the chunk's loci, each taken once, say of the priors."""
     _, _, fitted, survey = fit_unpooled(chunk.locus, model, study, pool=True)
     needed = fitted.parameters[SITE], fitted.assigned, survey.variance_evidence, survey.spread_evidence
     locus, (log_abundance, *others) = take((chunk.locus, jax.device_get(needed)), slice(chunk.distinct))
-    return findings(locus, np.exp(log_abundance), *others)
+    return prior_evidence(locus, np.exp(log_abundance), *others)
 
 
 def _groups(locus: Locus, fitted: Fit, survey: Survey, rows: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ def _traits(chunk: Chunk, unpooled: Fit, priors: AbundancePriors, pooled: Fit) -
 
 @borrowed_device()
 def estimate_chunk(
-    chunk: Chunk, rows: np.ndarray, identity: np.ndarray, study: StudyPriors, settings: Settings, chosen: bool
+    chunk: Chunk, rows: np.ndarray, identity: np.ndarray, study: StudyPriors, settings: FitSettings, chosen: bool
 ) -> Estimates:
     """`rows` (locus, isoform) are the annotation's, or -1. `identity` seeds each locus. `chosen` loci keep chains."""
     model = settings.method.model
@@ -135,11 +135,12 @@ def estimate_chunk(
     unpooled, survey, pooled, drawn = jax.device_get((first.fitted, first.survey, final, drawn))
 
     traits = _traits(chunk, unpooled, survey.priors, pooled) | {"group": _groups(chunk.locus, unpooled, survey, rows)}
-    records, chains = _at_the_mode(chunk, unpooled, survey, pooled), []
+    records = _at_the_mode(chunk, unpooled, survey, pooled)
+    chains: list[Chains] = []
     if keeps_chains:
-        own_seeds = seeds(settings.seed, POOLED, identity)
+        chain_seeds = seeds(settings.seed, POOLED, identity)
         drawn["pooled_draws"], mixed, chains = sample_chunk(
-            chunk, rows, pooled, survey.priors, own_seeds, settings, chosen
+            chunk, rows, pooled, survey.priors, chain_seeds, settings, chosen
         )
         traits |= mixed
     if "acceptance" in drawn:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from inference.abundance.batch import fit_batch, survey_batch
 from inference.abundance.output.results import write_results
-from inference.abundance.settings import Settings
+from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
 from inference.abundance.studies.regions import batch_rows, pilot_rows
 from inference.learning.priors import StudyPriors, default_priors, learn_priors, typical_priors
@@ -17,12 +17,12 @@ from inference.running.methods import record
 from inference.running.workers import Shared, Workers
 
 
-def _learn_priors(study: Study, libraries: int, settings: Settings, workers: Workers) -> StudyPriors:
+def _learn_priors(study: Study, libraries: int, settings: FitSettings, workers: Workers) -> StudyPriors:
     pilot = batch_rows(study.annotation, study.depth, libraries, pilot_rows(study.annotation, study.depth))
     surveys = workers.map("Learning priors", survey_batch, Shared(study), Shared(settings), pilot, range(len(pilot)))
-    findings = [part for survey in surveys for part in survey]
+    prior_evidence = [part for survey in surveys for part in survey]
     stated = settings.method.priors
-    return learn_priors(stated, findings) if findings else default_priors(stated, libraries)
+    return learn_priors(stated, prior_evidence) if prior_evidence else default_priors(stated, libraries)
 
 
 def _learned(priors: StudyPriors, libraries: int) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def _learned(priors: StudyPriors, libraries: int) -> dict[str, Any]:
 def fit_study(
     study: Study,
     samples: pd.DataFrame,
-    settings: Settings,
+    settings: FitSettings,
     attributes: Mapping[str, str | int],
     draft: Path,
     scratch: Path,

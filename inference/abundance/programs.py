@@ -1,4 +1,4 @@
-"""An abundance model joined to the engines. Each program takes a chunk of loci, and leaves its results on the device."""
+"""An abundance model joined to the engines. Each program takes a chunk of loci, and keeps them on the device."""
 
 from contextlib import suppress
 from functools import partial
@@ -20,6 +20,7 @@ from inference.engines.sampling import NutsOptions
 from inference.learning.bias_dispersion import variance_evidence
 from inference.learning.priors import StudyPriors, locus_priors
 from inference.learning.spread import common_shares, share_scores, spread_evidence
+from models.abundance import model as stock_model
 from models.arrays import Array, Locus
 from models.distributions.fragments import TINY, FragmentCounts, WindowCounts
 from models.priors import AbundancePriors
@@ -27,10 +28,8 @@ from models.priors import AbundancePriors
 TOLERANCE = 0.05  # fragments: how far an isoform's expected count may be from what the mode requires
 MAX_STEPS = 200
 KNOWN_BIAS = 1e9  # a shape that leaves the bias no freedom
-LEAPFROGS, FEW_LIBRARIES = (
-    4,
-    8,
-)  # beyond these, exact paths need more and shorter steps, as the fourth root of their size
+LEAPFROGS = 4
+FEW_LIBRARIES = 8  # beyond these, exact paths need more and shorter steps, as the fourth root of their size
 
 
 class Fit(NamedTuple):
@@ -226,8 +225,13 @@ def _check(chains: Parameters, locus: Locus, priors: AbundancePriors, seed: Arra
     )
 
 
-fit = batched(_fit, double=True, static=("model",))
-survey = batched(_survey, double=True, static=("model",))
-draw = batched(_draw, double=False, static=("draws", "model"))
-sample = batched(_sample, double=True, static=("draws", "options", "model"))
+def _family(_: Any, locus: Locus, *__: Any, model: Model, **___: Any) -> tuple[int, int] | None:
+    """The stock model and these programs branch on the numbers of libraries and of bias groups, and on no others."""
+    return (locus.shape[0], locus.window_counts.shape[-2]) if model is stock_model else None
+
+
+fit = batched(_fit, double=True, static=("model",), family=_family)
+survey = batched(_survey, double=True, static=("model",), family=_family)
+draw = batched(_draw, double=False, static=("draws", "model"), family=_family)
+sample = batched(_sample, double=True, static=("draws", "options", "model"), family=_family)
 check = batched(_check, double=True, static=("model",))

@@ -15,7 +15,7 @@ TOTAL_UNPOOLED_DRAWS = 240  # over all libraries, which is what edgeR asks for
 CHAIN_DRAWS = 250
 
 
-class Settings(NamedTuple):
+class FitSettings(NamedTuple):
     method: Method
     nuts: NutsOptions | None  # None for the fast sampler
     draws: int
@@ -31,7 +31,7 @@ def count_draws(draws: int | None, libraries: int, nuts: bool, genes: bool) -> t
     if draws is None:
         return DRAWS, int(np.clip(TOTAL_UNPOOLED_DRAWS // libraries + 1, *UNPOOLED_DRAWS))
     if not 0 <= draws <= MAX_DRAWS or 0 < draws < CHAINS:
-        raise InputError(f"--draws must be 0, or from {CHAINS} to {MAX_DRAWS}")
+        raise InputError(f"`draws` must be 0, or from {CHAINS} to {MAX_DRAWS}")
     if not draws and (nuts or genes):
-        raise InputError("--method nuts and --genes need draws: leave out --draws 0")
+        raise InputError("`method='nuts'` and `genes` need draws: leave out `draws=0`")
     return (-(-draws // CHAINS) * CHAINS if nuts else draws), draws

@@ -61,7 +61,9 @@ def estimate_paper(
         and the effect's likelihood ratio statistic.
 
     Example:
-        >>> estimate_paper(counts, lengths, total, gc, group, Bounds(15, 85)).loc["group"]
+        >>> rng, lengths = np.random.default_rng(0), np.full((20, 5, 1), 100)
+        >>> counts, gc = rng.poisson(50, (20, 5)), rng.uniform(0.4, 0.6, (20, 5))
+        >>> estimate_paper(counts, lengths, np.ones(20), gc, np.arange(20) % 2, Bounds(15, 85)).loc["group"]
     """
     isoforms = lengths.shape[-1]
     raw = np.stack([gc, gc**2], axis=-1)

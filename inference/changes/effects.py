@@ -50,7 +50,7 @@ def _quantile(effect: EffectPosterior, level: float) -> np.ndarray:
 
 
 def calls(effect: EffectPosterior) -> pd.DataFrame:
-    """The posterior mean effect in log2, its interval, the probability that the row is truly called, and its q-value."""
+    """The posterior mean effect in log2, its interval, the probability that a call is true, and its q-value."""
     mean, probability = effect.probability * effect.mean, (effect.probability * effect.beyond).clip(0, 1)
     lower, upper = (_quantile(effect, (1 + sign * INTERVAL) / 2) for sign in (-1, 1))
     effects = {"log2_effect": mean, "lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}

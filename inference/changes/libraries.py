@@ -106,7 +106,7 @@ def library_warnings(libraries: pd.DataFrame, tables: Tables, design: Design, fi
     for sample, noise in libraries.noisiness[libraries.outlier & ~named].items():
         yield (
             f"Sample {sample} is an outlier, with {noise:.1f} times the usual variance. It costs power: "
-            f"consider --exclude."
+            f"consider leaving it out."
         )
     figures = libraries[["fragments"]]
     if fit is not None:

@@ -1,7 +1,8 @@
 """LNNMV and GaGa: the probability of each pattern of expression over two groups or more."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,8 @@ MAX_GROUPS = 5  # which have 52 patterns
 PRIOR_ROWS = 10_000
 
 
-class _PluggedIn(NamedTuple):
+@dataclass(frozen=True)
+class _PluggedIn:
     """A model whose variance is the one that each row brings."""
 
     model: Model

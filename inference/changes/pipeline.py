@@ -50,9 +50,7 @@ def _expression(inputs: Inputs, tables: Tables, design: Design, settings: Compar
     from inference.engines.batching import take
 
     name, table = next(iter(tables.by_name.items()))
-    chosen = (
-        np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested]) if settings.genes else []
-    )
+    chosen = np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested])
     sampler = _sampler(inputs, settings, chosen) if settings.genes else None
     support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
     found, chains = call_changes(settings.method, tables, design, np.log(settings.fold), support), None

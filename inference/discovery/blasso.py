@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import chi2
 
-from inference.discovery.graphs.locus import Locus
+from inference.discovery.graphs.locus import GraphLocus
 from inference.engines.batching import batched
 from models.arrays import Array, Candidates
 from models.distributions.fragments import WindowCounts
@@ -28,7 +28,7 @@ class Path(NamedTuple):
     penalty: Any  # (size,) t
 
 
-def all_paths(locus: Locus, templates: list[np.ndarray]) -> list[np.ndarray] | None:
+def all_paths(locus: GraphLocus, templates: list[np.ndarray]) -> list[np.ndarray] | None:
     """Every path from a start to an end of the `templates` along their edges and all junctions with reads.
 
     None if they are too many.

@@ -18,7 +18,7 @@ class Filters(NamedTuple):
     abundance: float | None  # TPM; None for the ROC rule
 
 
-class Catalogue(NamedTuple):
+class Assembly(NamedTuple):
     annotation: Annotation  # the known transcripts, then the new
     isoforms: pd.DataFrame  # the new ones first
     answer: str
@@ -49,7 +49,7 @@ def _measure(entries: list[Entry], samples: pd.Index) -> pd.DataFrame:
         "tpm": tpm.mean(axis=1),
         "max_tpm": tpm.max(axis=1),
         "sample_count": present.sum(axis=1),
-        "samples": pd.array(["all" if own.all() else ",".join(names[own]) for own in present], "str"),
+        "samples": pd.array(["all" if marks.all() else ",".join(names[marks]) for marks in present], "str"),
     }
     return pd.DataFrame(columns)
 
@@ -61,22 +61,22 @@ def _structures(entries: list[Entry]) -> pd.DataFrame:
     return table.astype({"strand": int, "nearest": int, "difference": "str"}).assign(
         transcript_id=pd.array([entry.transcript_id for entry in entries], "str"),
         exons=pd.Series(exons, dtype=object),
-        start=np.array([own[0, 0] for own in exons], np.int64),
-        end=np.array([own[-1, 1] for own in exons], np.int64),
-        length=np.array([np.diff(own).sum() for own in exons], np.int64),
+        start=np.array([stretches[0, 0] for stretches in exons], np.int64),
+        end=np.array([stretches[-1, 1] for stretches in exons], np.int64),
+        length=np.array([np.diff(stretches).sum() for stretches in exons], np.int64),
     )
 
 
 def _name_genes(new: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     """An isoform joins its nearest transcript's gene. A new gene is named after its leftmost isoform."""
     alone = new[new.nearest < 0]
-    apart = alone.strand.to_numpy(np.int64) << 60
-    gene = overlap_groups(alone.start.to_numpy() + apart, alone.end.to_numpy() + apart)
-    own = alone.transcript_id.groupby(gene).transform("first").str.replace(".T", ".G")
+    strand_offset = alone.strand.to_numpy(np.int64) << 60
+    gene = overlap_groups(alone.start.to_numpy() + strand_offset, alone.end.to_numpy() + strand_offset)
+    new_gene = alone.transcript_id.groupby(gene).transform("first").str.replace(".T", ".G")
     nearest = known.reindex(new.nearest).set_axis(new.index)
     return new.assign(
-        gene_id=nearest.gene_id.fillna(own),
-        gene_name=nearest.gene_name.fillna(own),
+        gene_id=nearest.gene_id.fillna(new_gene),
+        gene_name=nearest.gene_name.fillna(new_gene),
         nearest_known=nearest.transcript_id,
     )
 
@@ -115,11 +115,11 @@ def _answer(new: pd.DataFrame, doubtful: int, threshold: float) -> str:
     if threshold:
         text += f" Each reaches {threshold:.3g} TPM in some sample."
     if doubtful:
-        text += f" A lower --min-confidence would add up to {doubtful:,} more."
+        text += f" A lower threshold on confidence would add up to {doubtful:,} more."
     return text
 
 
-def assemble(entries: list[Entry], annotation: Annotation, samples: pd.Index, filters: Filters) -> Catalogue:
+def assemble(entries: list[Entry], annotation: Annotation, samples: pd.Index, filters: Filters) -> Assembly:
     found = _measure(entries, samples)
     sure = found[(found.confidence >= filters.confidence) & (found.fragments >= 1)]
     threshold = filters.abundance
@@ -132,7 +132,7 @@ def assemble(entries: list[Entry], annotation: Annotation, samples: pd.Index, fi
     new = _name_genes(new.sort_values(["start", "transcript_id"]), annotation.transcripts)
     extended = _extend(annotation, new)
     doubtful = int((found.confidence < filters.confidence).sum())
-    return Catalogue(extended, _table(extended, found[found.row >= 0], new), _answer(new, doubtful, threshold))
+    return Assembly(extended, _table(extended, found[found.row >= 0], new), _answer(new, doubtful, threshold))
 
 
 def exons_of_new_genes(annotation: Annotation, isoforms: pd.DataFrame) -> pd.DataFrame:

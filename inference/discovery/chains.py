@@ -19,10 +19,13 @@ def _names(found: Discovery, contig: int, locus: Kept) -> tuple[str, list[str]]:
     """The locus's first gene, and its isoforms."""
     rows, name = found.catalogue.annotation.transcripts, found.catalogue.annotation.contigs[contig]
     ids = [
-        rows.transcript_id[own.row] if own.row >= 0 else transcript_id(name, own.strand, own.exons)
-        for own in locus.isoforms
+        rows.transcript_id[isoform.row] if isoform.row >= 0 else transcript_id(name, isoform.strand, isoform.exons)
+        for isoform in locus.isoforms
     ]
-    return next((rows.gene_id[own.row] for own in locus.isoforms if own.row >= 0), ids[0]), [*ids, "unspliced"]
+    return next((rows.gene_id[isoform.row] for isoform in locus.isoforms if isoform.row >= 0), ids[0]), [
+        *ids,
+        "unspliced",
+    ]
 
 
 def sparse_posterior(
@@ -30,9 +33,9 @@ def sparse_posterior(
 ) -> xr.DataTree:
     """Loci are padded to one shape. The coordinate `transcript_id` is empty in the padding."""
     if not (kept := [(contig, locus) for contig, locus in found.kept if locus.isoforms]):
-        raise InputError("none of the --genes has fragments")
+        raise InputError("none of the `genes` has fragments")
     events, isoforms = np.max([locus.candidates.exposure.shape for _, locus in kept], axis=0)
-    genes, names = zip(*(_names(found, *own) for own in kept), strict=True)
+    genes, names = zip(*(_names(found, *entry) for entry in kept), strict=True)
     loci = stack(padded(locus.candidates, events, isoforms) for _, locus in kept)
     loci.is_new[~loci.exposure.any(axis=1)] = 1  # so that the prior keeps the padding small
     start = np.ones((*loci.sequenced.shape, isoforms))

@@ -10,10 +10,10 @@ from scipy.special import expit
 
 from data.annotation.genome import Genome
 from inference.discovery import blasso
-from inference.discovery.graphs.chromosome import Reads, chromosome_loci
-from inference.discovery.graphs.layout import Known, Layout
-from inference.discovery.graphs.locus import MIN_FRAGMENTS, Locus
-from inference.discovery.search import REPEATS, Fitted, Found, Problem, fit, pose, propose
+from inference.discovery.graphs.chromosome import LibraryReads, chromosome_loci
+from inference.discovery.graphs.layout import GraphLayout, Known
+from inference.discovery.graphs.locus import MIN_FRAGMENTS, GraphLocus
+from inference.discovery.search import REPEATS, Found, LeastSquaresFit, Problem, fit, pose, propose
 from inference.discovery.selection import candidates, find_modes, map_loci
 from inference.running.methods import Method
 from models.arrays import Candidates
@@ -23,13 +23,13 @@ DEEP = 100.0  # fragments in an event, for its misfit to be put down to bias
 MAX_AT_ONCE = 64  # loci
 
 
-class Settings(NamedTuple):
+class SearchSettings(NamedTuple):
     method: Method
     protocol: Protocol
     bias_variance: float
     blasso: bool = False
     chosen: np.ndarray | None = None  # by row of the annotation: its locus is kept for NUTS or for a plot
-    most_loci: int | None = None  # of a chromosome, for a rough pass
+    max_loci: int | None = None  # of a chromosome, for a rough pass
     # Only each locus's main isoform is kept, to learn bias on. Before that is known, others mimic 3' decay.
     is_draft: bool = False
 
@@ -49,13 +49,13 @@ class Isoform(NamedTuple):
 
 
 class Searched(NamedTuple):
-    layout: Layout
+    layout: GraphLayout
     problem: Problem
     found: list[Found]
-    fitted: Fitted
+    fitted: LeastSquaresFit
 
     @property
-    def locus(self) -> Locus:
+    def locus(self) -> GraphLocus:
         return self.problem.locus
 
 
@@ -84,7 +84,7 @@ class Kept(NamedTuple):
     sparsity_path: blasso.Path | None
 
 
-def _search(layout: Layout, locus: Locus, settings: Settings) -> Searched:
+def _search(layout: GraphLayout, locus: GraphLocus, settings: SearchSettings) -> Searched:
     deep = locus.counts[:, : 2 * locus.bins].sum() >= MIN_FRAGMENTS * locus.graph.seen.sum()
     if deep and (len(locus.donor) or not locus.known):
         found, problem, fitted = propose(locus, settings.protocol, settings.bias_variance)
@@ -110,20 +110,20 @@ def _describe(searched: Searched, member: Member, fragments: np.ndarray, length:
     junctions = np.searchsorted(keys, path[jumps] * locus.bins + path[jumps + 1])
     reads, new = searched.problem.counts[2 * locus.bins + junctions], locus.graph.phased[junctions] >= 0
     weakest = (reads[new] if new.any() else reads).min() if len(junctions) else np.nan
-    strand = locus.graph.lane or int(np.sign(locus.graph.strand[junctions].sum()))
+    strand = locus.graph.strand_group or int(np.sign(locus.graph.strand[junctions].sum()))
     return Isoform(member.row, strand, locus.edge[exons], fragments, length, weakest, member.confidence)
 
 
 def _as_one_library(searched: Searched, paths: list[np.ndarray]) -> Candidates:
     """For BLasso. The unspliced locus joins the noise, at the level that the search found."""
     known = {path.tobytes() for path in searched.locus.known}
-    own = candidates(searched.problem, paths, np.array([path.tobytes() not in known for path in paths]))[0]
-    unspliced = searched.fitted.abundance[len(searched.locus.known)] * searched.problem.fixed[: len(own.exposure), -1]
-    return own._replace(
-        exposure=own.exposure[:, :-1],
-        is_new=own.is_new[:-1],
-        counts=own.counts.sum(axis=0, keepdims=True),
-        noise=own.noise.sum(axis=0, keepdims=True) + unspliced,
+    posed = candidates(searched.problem, paths, np.array([path.tobytes() not in known for path in paths]))[0]
+    unspliced = searched.fitted.abundance[len(searched.locus.known)] * searched.problem.fixed[: len(posed.exposure), -1]
+    return posed._replace(
+        exposure=posed.exposure[:, :-1],
+        is_new=posed.is_new[:-1],
+        counts=posed.counts.sum(axis=0, keepdims=True),
+        noise=posed.noise.sum(axis=0, keepdims=True) + unspliced,
         sequenced=np.ones(1),
     )
 
@@ -132,7 +132,7 @@ def _by_blasso(loci: list[Searched], power: float) -> Iterator[tuple[Searched, b
     """Selection among all paths, or among those of the search where all would be too many."""
     options = []
     for searched in loci:
-        templates = searched.locus.known + [own.path for own in searched.found]
+        templates = searched.locus.known + [proposal.path for proposal in searched.found]
         options.append(blasso.all_paths(searched.locus, templates) or templates)
     posed = [_as_one_library(searched, paths) for searched, paths in zip(loci, options, strict=True)]
     traces = map_loci(partial(blasso.trace_paths, power=power), posed, 1)
@@ -154,7 +154,7 @@ def _pose_last_fit(searched: Searched) -> Posed:
     known, (unspliced,), new = np.split(searched.fitted.abundance, [len(locus.known), len(locus.known) + 1])
     rows = searched.layout.known.rows[locus.known_index]
     members = [Member(locus.known[at], rows[at], 1.0) for at in np.flatnonzero(known)]
-    members += [Member(own.path, -1, own.confidence) for own in searched.found]
+    members += [Member(proposal.path, -1, proposal.confidence) for proposal in searched.found]
     is_new = np.array([member.row < 0 for member in members], bool)
     posed, lengths = candidates(searched.problem, [member.path for member in members], is_new)
     depth = locus.counts.sum(axis=1, keepdims=True)
@@ -163,10 +163,10 @@ def _pose_last_fit(searched: Searched) -> Posed:
 
 
 def find_isoforms(
-    libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, known: Known
+    libraries: list[LibraryReads], genome: Genome | None, settings: SearchSettings, contig: int, known: Known
 ) -> tuple[list[list[Isoform]], list[Kept], np.ndarray]:
     """Each locus's isoforms; the chosen loci; and the `misfits` of all."""
-    laid_out = islice(chromosome_loci(libraries, genome, contig, known), settings.most_loci)
+    laid_out = islice(chromosome_loci(libraries, genome, contig, known), settings.max_loci)
     loci = [_search(layout, locus, settings) for layout, locus in laid_out]
     loci = [searched for searched in loci if searched.found or searched.locus.known]
     errors = np.concatenate([np.zeros((0, 2)), *map(misfits, loci)])
@@ -178,10 +178,12 @@ def find_isoforms(
 
     posed = [_pose_last_fit(searched) for searched in loci]
     program = partial(find_modes, model=model, priors=priors)
-    modes = map_loci(program, [own.candidates for own in posed], MAX_AT_ONCE, [own.start for own in posed])
+    modes = map_loci(
+        program, [problem.candidates for problem in posed], MAX_AT_ONCE, [problem.start for problem in posed]
+    )
     isoforms, kept = [], []
-    for at, (searched, own, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
-        columns = zip(own.members, fragments[: len(libraries)].T.astype(np.float32), own.lengths, strict=False)
+    for at, (searched, problem, fragments) in enumerate(zip(loci, posed, modes, strict=True)):
+        columns = zip(problem.members, fragments[: len(libraries)].T.astype(np.float32), problem.lengths, strict=False)
         isoforms.append([_describe(searched, *column) for column in columns])
         if settings.is_draft:
             isoforms[-1] = [max(isoforms[-1], key=lambda isoform: isoform.fragments.sum())]
@@ -189,5 +191,5 @@ def find_isoforms(
             settings.chosen is not None
             and settings.chosen[searched.layout.known.rows[searched.locus.known_index]].any()
         ):
-            kept.append(Kept(own.candidates, isoforms[-1], traces.get(at)))
+            kept.append(Kept(problem.candidates, isoforms[-1], traces.get(at)))
     return isoforms, kept, errors

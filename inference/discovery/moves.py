@@ -43,26 +43,26 @@ class Basis(NamedTuple):
 @kernel(fastmath=True)
 def _gain(basis: Basis, event: np.ndarray, rate: np.ndarray, along: np.ndarray) -> float:
     root_weight, residual, orthonormal, inverse, abundance = basis
-    slope = bend = 0.0
+    slope = curvature = 0.0
     along[:] = 0
     for index in range(len(event)):
         row = np.uint64(event[index])
         value = rate[index] * root_weight[row]
-        slope, bend = slope + value * residual[row], bend + value * value
+        slope, curvature = slope + value * residual[row], curvature + value * value
         for column in range(len(along)):
             along[column] += value * orthonormal[row, column]
     if slope <= 0:
         return 0.0
-    floor = 1e-9 * bend
+    floor = 1e-9 * curvature
     for column in range(len(along)):
-        bend -= along[column] ** 2
-    step = slope / max(bend, floor)
+        curvature -= along[column] ** 2
+    step = slope / max(curvature, floor)
     for column in range(len(along)):  # no isoform can give up more than it has
         taken = 0.0
         for other in range(column, len(along)):
             taken += inverse[column, other] * along[other]
         step = min(step, abundance[column] / taken) if taken > 0 else step
-    return step * slope - step**2 * max(bend, floor) / 2
+    return step * slope - step**2 * max(curvature, floor) / 2
 
 
 @kernel
@@ -163,7 +163,7 @@ def _scored(
 
 
 @kernel
-def climb(
+def maximise(
     graph: Graph, protocol: Protocol, guide: Guide, basis: Basis, templates: np.ndarray, path: np.ndarray, worth: float
 ) -> tuple[np.ndarray, float, float]:
     """The best path reached from `path`, its score, and its intron chain's part of the neighbours' posterior mass.

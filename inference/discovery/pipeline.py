@@ -16,10 +16,10 @@ from data.assignment.long_placement import are_long, read_lengths
 from data.assignment.placement import on_plus
 from data.errors import InputError
 from inference.abundance.studies.alignments import learn_libraries
-from inference.discovery.catalogue import Catalogue, Filters, assemble
-from inference.discovery.graphs.chromosome import Reads
+from inference.discovery.catalogue import Assembly, Filters, assemble
+from inference.discovery.graphs.chromosome import LibraryReads
 from inference.discovery.graphs.layout import Known
-from inference.discovery.isoforms import Kept, Settings, find_isoforms
+from inference.discovery.isoforms import Kept, SearchSettings, find_isoforms
 from inference.discovery.relations import Entry, chromosome_entries
 from inference.learning.protocol import DEFAULT_LENGTH, library_strand
 from inference.running.methods import Method
@@ -36,23 +36,23 @@ NO_FILTERS = Filters(confidence=0, abundance=0)
 SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit takes"
 
 
-class Choices(NamedTuple):
+class DiscoverSettings(NamedTuple):
     method: Method
     blasso: bool
-    chosen: np.ndarray | None  # as in `Settings`
+    chosen: np.ndarray | None  # as in `SearchSettings`
     filters: Filters
 
 
-class Study(NamedTuple):
+class SearchStudy(NamedTuple):
     annotation: Annotation  # with every chromosome that has reads
     samples: pd.Index
-    libraries: list[Reads]
+    libraries: list[LibraryReads]
     genome: Genome | None
     depth: np.ndarray  # (contig,) roughly its fragments per library
 
 
 class Discovery(NamedTuple):
-    catalogue: Catalogue
+    catalogue: Assembly
     kept: list[tuple[int, Kept]]  # with their chromosomes
     misfits: np.ndarray
 
@@ -65,28 +65,30 @@ def no_annotation(contigs: list[str]) -> Annotation:
     return Annotation(contigs, transcripts, np.zeros(1, np.int64), *np.zeros((2, 0), np.int64))
 
 
-def _study(annotation: Annotation | None, evidence: Mapping[str, Evidence], fasta: Path | None, scratch: Path) -> Study:
+def _study(
+    annotation: Annotation | None, evidence: Mapping[str, Evidence], fasta: Path | None, scratch: Path
+) -> SearchStudy:
     first = next(iter(evidence.values()))
     annotation = annotation or no_annotation(first.contigs)
     matched = set(match_contigs(annotation.contigs, first.contigs, f"sample {next(iter(evidence))}"))
     contigs = annotation.contigs + [name for index, name in enumerate(first.contigs) if index not in matched]
     libraries, depth = [], np.zeros(len(contigs))
-    for sample, own in evidence.items():
-        numbers = match_contigs(contigs, own.contigs, f"sample {sample}")
-        libraries.append(Reads(own, numbers, strand=0, gc_bias=np.ones(GC_LEVELS)))
-        depth += np.where(numbers >= 0, np.asarray(own.by_contig)[numbers], 0) / len(evidence)
+    for sample, library in evidence.items():
+        numbers = match_contigs(contigs, library.contigs, f"sample {sample}")
+        libraries.append(LibraryReads(library, numbers, strand=0, gc_bias=np.ones(GC_LEVELS)))
+        depth += np.where(numbers >= 0, np.asarray(library.by_contig)[numbers], 0) / len(evidence)
     genome = store_genome(fasta, contigs, scratch / "genome.bases") if fasta else None
-    return Study(annotation._replace(contigs=contigs), pd.Index(evidence), libraries, genome, depth)
+    return SearchStudy(annotation._replace(contigs=contigs), pd.Index(evidence), libraries, genome, depth)
 
 
-def _pilot(study: Study) -> np.ndarray:
+def _pilot(study: SearchStudy) -> np.ndarray:
     """The smallest chromosomes that together have enough fragments, leaving out those with next to none."""
     order = np.argsort(study.depth, kind="stable")
     order = order[study.depth[order] >= min(PILOT_FRAGMENTS, study.depth.max()) / 4]
     return order[: 1 + np.searchsorted(study.depth[order].cumsum(), PILOT_FRAGMENTS)]
 
 
-def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, int, float]:
+def _glance(genome: Genome | None, contig: int, library: LibraryReads) -> tuple[int, int, float]:
     """Its strandedness by its junctions' tags or motifs, its read length, and its share of pairs."""
     if not len((rows := library.load(contig)).start):
         return 0, 0, 0.0
@@ -104,14 +106,14 @@ def _glance(genome: Genome | None, contig: int, library: Reads) -> tuple[int, in
 
 
 def _chromosome(
-    libraries: list[Reads], genome: Genome | None, settings: Settings, contig: int, name: str, known: Known
+    libraries: list[LibraryReads], genome: Genome | None, settings: SearchSettings, contig: int, name: str, known: Known
 ) -> tuple[list[Entry], list[Kept], np.ndarray]:
     loci, kept, misfits = find_isoforms(libraries, genome, settings, contig, known)
     return list(chromosome_entries(contig, name, known, loci)), kept, misfits
 
 
 def _run(
-    label: str, study: Study, contigs: np.ndarray, settings: Settings, filters: Filters, workers: Workers
+    label: str, study: SearchStudy, contigs: np.ndarray, settings: SearchSettings, filters: Filters, workers: Workers
 ) -> Discovery:
     """Search those chromosomes, the deepest first."""
     annotation, rows = study.annotation, study.annotation.transcripts
@@ -128,11 +130,11 @@ def _run(
     parts = (known.take(np.flatnonzero(owner == contig)) for contig in contigs)
     names = [annotation.contigs[contig] for contig in contigs]
     shared = map(Shared, (study.libraries, study.genome, settings))
-    with workers.for_python(study.depth[contigs[1:]].sum() > MANY_FRAGMENTS, settings.method.modules) as own_workers:
-        entries, kept, misfits = zip(*own_workers.map(label, _chromosome, *shared, contigs, names, parts), strict=True)
+    with workers.for_python(study.depth[contigs[1:]].sum() > MANY_FRAGMENTS, settings.method.modules) as chosen:
+        entries, kept, misfits = zip(*chosen.map(label, _chromosome, *shared, contigs, names, parts), strict=True)
     return Discovery(
-        assemble([entry for own in entries for entry in own], annotation, study.samples, filters),
-        [(contig, locus) for contig, own in zip(contigs, kept, strict=True) for locus in own],
+        assemble([entry for of_contig in entries for entry in of_contig], annotation, study.samples, filters),
+        [(contig, locus) for contig, of_contig in zip(contigs, kept, strict=True) for locus in of_contig],
         np.concatenate(misfits),
     )
 
@@ -149,7 +151,7 @@ def discover_isoforms(
     annotation: Annotation | None,
     evidence: Mapping[str, Evidence],
     fasta: Path | None,
-    choices: Choices,
+    choices: DiscoverSettings,
     scratch: Path,
     workers: Workers,
 ) -> Discovery:
@@ -158,7 +160,7 @@ def discover_isoforms(
     pilot = _pilot(study)
     glances = workers.map("Looking at reads", _glance, Shared(study.genome), Shared(pilot[-1]), study.libraries)
     strands, lengths, paired = zip(*glances, strict=True)
-    libraries = [own._replace(strand=strand) for own, strand in zip(study.libraries, strands, strict=True)]
+    libraries = [reads._replace(strand=strand) for reads, strand in zip(study.libraries, strands, strict=True)]
     study = study._replace(libraries=libraries)
     read_length = max(int(np.mean([length for length in lengths if length])), 20)
     protocol = make_protocol([no_bias(gamma_lengths(*DEFAULT_LENGTH))], read_length, float(np.mean(paired)))
@@ -169,22 +171,22 @@ def discover_isoforms(
             "Drafting",
             study,
             pilot,
-            Settings(choices.method, protocol, FIRST_VARIANCE, is_draft=True),
+            SearchSettings(choices.method, protocol, FIRST_VARIANCE, is_draft=True),
             NO_FILTERS,
             workers,
         ).catalogue.annotation
     if len(guide.transcripts):
         learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
-        if len(biases := [own.bias for own in learned if isinstance(own.bias, Bias)]) < len(learned):
+        if len(biases := [library.bias for library in learned if isinstance(library.bias, Bias)]) < len(learned):
             raise InputError(SHORT_READS_ONLY)
         protocol = make_protocol(biases, protocol.read_length, protocol.paired)
         libraries = [
-            own._replace(strand=library.strand if annotation else own.strand, gc_bias=bias.gc)
-            for own, library, bias in zip(libraries, learned, biases, strict=True)
+            reads._replace(strand=library.strand if annotation else reads.strand, gc_bias=bias.gc)
+            for reads, library, bias in zip(libraries, learned, biases, strict=True)
         ]
         study = study._replace(libraries=libraries)
 
-    rough = Settings(choices.method, protocol, FIRST_VARIANCE, most_loci=PILOT_LOCI)
+    rough = SearchSettings(choices.method, protocol, FIRST_VARIANCE, max_loci=PILOT_LOCI)
     variance = _bias_variance(_run("Learning the bias's variance", study, pilot, rough, NO_FILTERS, workers).misfits)
-    settings = Settings(choices.method, protocol, variance, choices.blasso, choices.chosen)
+    settings = SearchSettings(choices.method, protocol, variance, choices.blasso, choices.chosen)
     return _run("Searching", study, np.flatnonzero(study.depth), settings, choices.filters, workers)

@@ -33,7 +33,9 @@ class Entry(NamedTuple):
 def _joins_genes(known: Known, spliced: list[int]) -> bool:
     """Whether the genes of these transcripts do not all overlap."""
     genes = [known.gene == gene for gene in set(known.gene[spliced])]
-    return len(genes) > 1 and max(known.start[own].min() for own in genes) >= min(known.end[own].max() for own in genes)
+    return len(genes) > 1 and max(known.start[gene].min() for gene in genes) >= min(
+        known.end[gene].max() for gene in genes
+    )
 
 
 def _relate(isoform: Isoform, known: Known, overlapping: list[int]) -> Relation | None:

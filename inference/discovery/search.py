@@ -11,8 +11,8 @@ from scipy.linalg.lapack import dtrtri
 from scipy.optimize import nnls
 from scipy.special import expit
 
-from inference.discovery.graphs.locus import Locus
-from inference.discovery.moves import Basis, Guide, climb, mark_follows, walk
+from inference.discovery.graphs.locus import GraphLocus
+from inference.discovery.moves import Basis, Guide, mark_follows, maximise, walk
 from models.geometry.events import Protocol, exposures
 
 ISOFORM_COST = 8.0  # in log likelihood, like the others
@@ -27,17 +27,17 @@ SURPRISE = 3.0  # sds by which an event must exceed its fit to seed a search
 
 
 class Problem(NamedTuple):
-    locus: Locus
+    locus: GraphLocus
     protocol: Protocol
     guide: Guide
     counts: np.ndarray
     noise: np.ndarray
-    say: np.ndarray  # (event,) 0 for one that others repeat
+    weight: np.ndarray  # (event,) 0 for one that others repeat
     bias_variance: np.ndarray  # v (event,)
     fixed: np.ndarray  # exposures of the known paths, then of the unspliced locus
 
 
-class Fitted(NamedTuple):
+class LeastSquaresFit(NamedTuple):
     abundance: np.ndarray  # of the fixed paths, then the new
     mean: np.ndarray
     basis: Basis
@@ -49,7 +49,7 @@ class Found(NamedTuple):
     confidence: float
 
 
-def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
+def _guide(locus: GraphLocus, protocol: Protocol, counts: np.ndarray) -> Guide:
     graph = locus.graph
     bins = locus.bins
     junctions = len(locus.donor)
@@ -58,7 +58,7 @@ def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
     for path in locus.known:
         end_cost[[0, 1], path[[0, -1]]] = 0
         mark_follows(graph, path, follows)
-    # Reads from one bin into the next: what the thinner of the two holds, and no junction accounts for.
+    # LibraryReads from one bin into the next: what the thinner of the two holds, and no junction accounts for.
     density = (counts[:bins] + counts[bins : 2 * bins]) * protocol.read_length
     density, reads = density / graph.size, counts[2 * bins : 2 * bins + junctions]
     left = np.r_[np.arange(bins - 1), locus.donor]
@@ -73,30 +73,30 @@ def _guide(locus: Locus, protocol: Protocol, counts: np.ndarray) -> Guide:
 
 
 def pose(
-    locus: Locus, protocol: Protocol, bias_variance: float, libraries: np.ndarray | slice = slice(None)
+    locus: GraphLocus, protocol: Protocol, bias_variance: float, libraries: np.ndarray | slice = slice(None)
 ) -> Problem:
     counts = locus.pooled(libraries)
     bins = locus.bins
     junctions = len(locus.donor)
-    say = np.full(len(counts), 1 / REPEATS)
+    weight = np.full(len(counts), 1 / REPEATS)
     variance = np.full(len(counts), bias_variance)
-    say[2 * bins : 2 * bins + junctions] *= locus.graph.phased < 0
+    weight[2 * bins : 2 * bins + junctions] *= locus.graph.phased < 0
     size = np.r_[locus.graph.size, locus.graph.size, np.full(len(counts) - 2 * bins, protocol.read_length)]
     variance *= np.clip(80 / size, 1, 4)  # a short stretch has fewer bases to even its bias out
     noise = STRAY * (counts[: 2 * bins] / np.maximum(size[: 2 * bins], 40)).max() * np.minimum(size, 200) + 0.05
     unspliced = np.zeros(len(counts))
     unspliced[: 2 * bins] = np.outer(locus.graph.seen, locus.graph.size).ravel()
     fixed = np.c_[exposures(locus.graph, protocol, locus.known), unspliced]
-    return Problem(locus, protocol, _guide(locus, protocol, counts), counts, noise, say, variance, fixed)
+    return Problem(locus, protocol, _guide(locus, protocol, counts), counts, noise, weight, variance, fixed)
 
 
-def fit(problem: Problem, paths: list[np.ndarray], mean: np.ndarray, rounds: int = 1) -> Fitted:
+def fit(problem: Problem, paths: list[np.ndarray], mean: np.ndarray, rounds: int = 1) -> LeastSquaresFit:
     """Abundances, by least squares with weights from an earlier `mean`."""
     columns = np.c_[problem.fixed, exposures(problem.locus.graph, problem.protocol, paths)]
     for _ in range(rounds):
         # Between the fit and the count, so that a count far from its fit weighs about as in the likelihood.
         level = np.maximum(np.sqrt((mean + problem.noise) * problem.counts), mean / 2) + problem.noise + 0.5
-        root_weight = np.sqrt(problem.say / (level + problem.bias_variance * level**2))
+        root_weight = np.sqrt(problem.weight / (level + problem.bias_variance * level**2))
         weighted, target = columns * root_weight[:, None], problem.counts * root_weight
         gram = weighted.T @ weighted
         root = np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal() + 1e-30))
@@ -107,14 +107,14 @@ def fit(problem: Problem, paths: list[np.ndarray], mean: np.ndarray, rounds: int
     inverse = np.zeros((0, 0))
     if len(active):
         inverse = dtrtri(np.linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal())), lower=1)[0].T.copy()
-    return Fitted(
+    return LeastSquaresFit(
         abundance,
         mean,
         Basis(root_weight, target - mean * root_weight, weighted[:, active] @ inverse, inverse, abundance[active]),
     )
 
 
-def _seeds(problem: Problem, fitted: Fitted, paths: list[np.ndarray]) -> list[np.ndarray]:
+def _seeds(problem: Problem, fitted: LeastSquaresFit, paths: list[np.ndarray]) -> list[np.ndarray]:
     """Heavy paths through the junctions and bins that are worst explained, and the most abundant isoforms."""
     locus, onward, bins = problem.locus, problem.guide.onward, problem.locus.bins
     excess = (problem.counts - fitted.mean - problem.noise) / np.sqrt(
@@ -135,7 +135,7 @@ def _seeds(problem: Problem, fitted: Fitted, paths: list[np.ndarray]) -> list[np
     return seeds + [present[at] for at in np.argsort(-abundance)[: SEEDS - 1] if abundance[at] > 0.1 * abundance.sum()]
 
 
-def _templates(locus: Locus, paths: list[np.ndarray]) -> np.ndarray:
+def _templates(locus: GraphLocus, paths: list[np.ndarray]) -> np.ndarray:
     marks = np.zeros((len(locus.known) + len(paths), locus.bins), bool)
     for row, path in zip(marks, [*locus.known, *paths], strict=True):
         row[path] = True
@@ -152,7 +152,7 @@ def _sharing_ends(problem: Problem, others: list[np.ndarray]) -> Guide:
     return problem.guide._replace(end_cost=end_cost)
 
 
-def _chance_real(problem: Problem, found: Found) -> float:
+def _probability_real(problem: Problem, found: Found) -> float:
     """A path with no new junction rests on steps in coverage, which mean the less the more uneven the library is."""
     locus, graph = problem.locus, problem.locus.graph
     junctions = exposures(graph, problem.protocol, [found.path])[2 * locus.bins : 2 * locus.bins + len(locus.donor), 0]
@@ -160,7 +160,7 @@ def _chance_real(problem: Problem, found: Found) -> float:
     return expit(STEEPNESS * np.log(found.score / needed))
 
 
-def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitted]:
+def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], LeastSquaresFit]:
     """Starting with these new `paths`."""
     locus, paths = problem.locus, list(paths)
     fitted = fit(problem, paths, problem.counts, rounds=2)
@@ -170,8 +170,8 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
         templates, guide = _templates(locus, others), _sharing_ends(problem, others)
         top = Found(np.zeros(0), -np.inf, 0)
         for seed in seeds:
-            own = Found(*climb(locus.graph, problem.protocol, guide, basis, templates, seed, 0.0))
-            if (top := max(top, own, key=lambda found: found.score)).score > PLAIN:
+            proposal = Found(*maximise(locus.graph, problem.protocol, guide, basis, templates, seed, 0.0))
+            if (top := max(top, proposal, key=lambda found: found.score)).score > PLAIN:
                 break
         return top
 
@@ -179,25 +179,25 @@ def search(problem: Problem, paths: list[np.ndarray]) -> tuple[list[Found], Fitt
         before = len(paths)
         while (
             len(paths) < MAX_NEW
-            and (own := best(_seeds(problem, fitted, paths), paths, fitted.basis)).score > ISOFORM_COST
+            and (proposal := best(_seeds(problem, fitted, paths), paths, fitted.basis)).score > ISOFORM_COST
         ):
-            paths.append(own.path)
+            paths.append(proposal.path)
             fitted = fit(problem, paths, fitted.mean, rounds=2)
         if not paths or (found and len(paths) == before == 1):
             break
         found, pending = [], paths
         while pending:
-            others = [own.path for own in found] + pending[1:]
-            own = best(pending[:1], others, fit(problem, others, fitted.mean, rounds=2).basis)
+            others = [earlier.path for earlier in found] + pending[1:]
+            proposal = best(pending[:1], others, fit(problem, others, fitted.mean, rounds=2).basis)
             pending = pending[1:]
-            if own.score > ISOFORM_COST:
-                found.append(own._replace(confidence=own.confidence * _chance_real(problem, own)))
-        paths = [own.path for own in found]
+            if proposal.score > ISOFORM_COST:
+                found.append(proposal._replace(confidence=proposal.confidence * _probability_real(problem, proposal)))
+        paths = [proposal.path for proposal in found]
         fitted = fit(problem, paths, fitted.mean)
     return found, fitted
 
 
-def carriers(locus: Locus) -> list[np.ndarray]:
+def carriers(locus: GraphLocus) -> list[np.ndarray]:
     """The few libraries that hold most of some new junction's reads, for up to `SEEDS` junctions."""
     reads = locus.counts[:, 2 * locus.bins :][:, locus.graph.phased >= 0]
     has = reads >= np.maximum(0.1 * reads.max(axis=0, initial=0), 2)
@@ -209,16 +209,18 @@ def carriers(locus: Locus) -> list[np.ndarray]:
     return [np.flatnonzero(has[:, at]) for at in rare[np.argsort(-reads.sum(axis=0)[rare])[:SEEDS]]]
 
 
-def propose(locus: Locus, protocol: Protocol, bias_variance: float) -> tuple[list[Found], Problem, Fitted]:
+def propose(
+    locus: GraphLocus, protocol: Protocol, bias_variance: float
+) -> tuple[list[Found], Problem, LeastSquaresFit]:
     """An isoform of a few libraries is sought in those alone, where it stands out, and then kept as it is."""
     rare: list[Found] = []
     for libraries in carriers(locus):
-        settled = locus._replace(known=locus.known + [own.path for own in rare])
+        settled = locus._replace(known=locus.known + [proposal.path for proposal in rare])
         rare += search(pose(settled, protocol, bias_variance, libraries), [])[0]
     problem = pose(locus, protocol, bias_variance)
     if not rare:
         found, fitted = search(problem, [])
         return found, problem, fitted
-    settled = locus._replace(known=locus.known + [own.path for own in rare])
+    settled = locus._replace(known=locus.known + [proposal.path for proposal in rare])
     found, fitted = search(pose(settled, protocol, bias_variance), [])
-    return rare + found, problem, fit(problem, [own.path for own in rare + found], fitted.mean)
+    return rare + found, problem, fit(problem, [proposal.path for proposal in rare + found], fitted.mean)

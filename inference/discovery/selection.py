@@ -57,8 +57,8 @@ def padded(locus: Candidates, events: int, isoforms: int) -> Candidates:
     )
 
 
-def map_loci(program: Callable[..., Any], loci: list[Candidates], most: int, *starts: list[np.ndarray]) -> list[Any]:
-    """A batched program on each locus, padded, up to `most` at a time. `starts` are (library, isoform)."""
+def map_loci(program: Callable[..., Any], loci: list[Candidates], limit: int, *starts: list[np.ndarray]) -> list[Any]:
+    """A batched program on each locus, padded, up to `limit` at a time. `starts` are (library, isoform)."""
     if not loci:
         return []
     libraries, results = padded_libraries(len(loci[0].counts)), [None] * len(loci)
@@ -66,7 +66,7 @@ def map_loci(program: Callable[..., Any], loci: list[Candidates], most: int, *st
     order = np.argsort([locus.counts.sum() for locus in loci], kind="stable")
 
     def length(shape: Shape) -> int:
-        return chunk_size(shape[0] * (shape[1] + 4 * libraries), most)
+        return chunk_size(shape[0] * (shape[1] + 4 * libraries), limit)
 
     for shape, members in chunks_by_shape(sizes, SHAPES, order, length):
         first = [np.stack([pad(start[at], (libraries, shape[1])) for at in members]) for start in starts]

@@ -17,10 +17,12 @@ def shared_bases(exons: np.ndarray, others: np.ndarray) -> int:
 
 def likeness(exons: np.ndarray, others: np.ndarray) -> tuple[int, float]:
     """Greater for a nearer transcript: by introns in common less those that are not, then by overlap."""
-    own = set(introns(exons))
+    chain = set(introns(exons))
     theirs = set(introns(others))
     shared = shared_bases(exons, others)
-    return 2 * len(own & theirs) - len(own ^ theirs), shared / (np.diff(exons).sum() + np.diff(others).sum() - shared)
+    return 2 * len(chain & theirs) - len(chain ^ theirs), shared / (
+        np.diff(exons).sum() + np.diff(others).sum() - shared
+    )
 
 
 def transcript_id(contig: str, strand: int, exons: np.ndarray) -> str:

@@ -1,6 +1,6 @@
 """A function of one locus, mapped over a chunk of them by `vmap` and compiled."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -18,11 +18,19 @@ BYTES_PER_CELL = 2048  # of a GPU's memory, with room for intermediate arrays an
 UNSTATED_BYTES = 1 << 32  # the memory of a device that does not tell
 
 
-def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] = ()) -> Callable[..., Any]:
+def batched(
+    function: Callable[..., Any],
+    double: bool,
+    static: tuple[str, ...] = (),
+    family: Callable[..., Hashable] | None = None,
+) -> Callable[..., Any]:
     """`function` over the first axis of its arguments, compiled once for each shape, on JAX's default device.
 
     It computes in `double` or single precision whatever JAX's own setting, and leaves its results on the device.
     Keyword arguments are the same for the whole batch. `static` ones, such as a model, are compiled in.
+
+    `family` spares traces. It takes the arguments, and returns the same key for shapes that no Python code tells
+    apart; or None, if that is not known.
     """
 
     def cast(array: Any) -> Any:
@@ -47,9 +55,14 @@ def batched(function: Callable[..., Any], double: bool, static: tuple[str, ...] 
     def run(*arguments: Any, **options: Any) -> Any:
         fixed = {name: options.pop(name) for name in static}
         leaves, tree = jax.tree.flatten((arguments, options))
-        shapes = repr([double, tree, [(np.shape(leaf), np.result_type(leaf).str) for leaf in leaves]])
+        shapes = repr(
+            [double, tree, [(np.shape(leaf), np.result_type(getattr(leaf, "dtype", leaf)).str) for leaf in leaves]]
+        )
         with borrowed_device() as device, jax.enable_x64(double), jax.default_matmul_precision("highest"):
-            program = compiled((function, *fixed.values()), shapes, lambda: trace(arguments, options, fixed), device)
+            kin = family and family(*arguments, **fixed)
+            program = compiled(
+                (function, *fixed.values()), shapes, lambda: trace(arguments, options, fixed), device, kin
+            )
             return program(*arguments, **options)
 
     return run

@@ -33,8 +33,13 @@ def positive(hessian: Array, power: float = 1) -> Array:
 
 
 def covariance(hessian: Array) -> Array:
-    """Laplace's approximation: the inverse of an energy's Hessian (..., size, size) at its mode."""
-    return positive(hessian, -1)
+    """Laplace's approximation: the inverse of an energy's Hessian (..., size, size) at its mode.
+
+    Where a fit has stopped short, so that the Hessian is not positive definite, only its diagonal is used.
+    """
+    inverse = inverse_root(jnp.linalg.cholesky(hessian))
+    alone = diagonal(1 / jnp.abs(jnp.diagonal(hessian, axis1=-2, axis2=-1)).clip(MIN_CURVATURE))
+    return jnp.where(jnp.isnan(inverse).any(axis=(-2, -1), keepdims=True), alone, inverse.mT @ inverse)
 
 
 class Diagonal(NamedTuple):
@@ -105,7 +110,7 @@ Curvature = Callable[[Parameters], Parts]
 
 def by_part(parts: Parts, maps: Sequence[Linear], vector: Parameters) -> Parameters:
     """Each part's map, applied to that part's sites of a vector."""
-    mapped = {}
+    mapped: Parameters = {}
     for part, linear in zip(parts, maps, strict=True):
         flat, unflatten = ravel_pytree({name: vector[name] for name in part.sites})
         mapped |= unflatten(linear(flat))

@@ -108,7 +108,8 @@ def sample_rows(
     r_hat, size = nuts.mixing(np.moveaxis(parameters, 0, 2))
     figures = {"r_hat": r_hat.max(axis=1), "ess": size.min(axis=1), "divergences": stats.diverging.sum(axis=(1, 2))}
     groups["diagnostics"] = dataset(figures | {"converged": figures["r_hat"] <= MAX_R_HAT}, {})
-    return xr.DataTree.from_dict(groups | {"sample_stats": xr.Dataset(nuts.joint_stats(stats), sampled)})
+    joint = {name: (tuple(sampled), values) for name, values in nuts.joint_stats(stats)._asdict().items()}
+    return xr.DataTree.from_dict(groups | {"sample_stats": xr.Dataset(joint, sampled)})
 
 
 def with_libraries(chains: xr.DataTree, libraries: pd.Index) -> xr.DataTree:

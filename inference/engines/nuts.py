@@ -79,16 +79,15 @@ def sample(
     return jax.vmap(jax.vmap(locate))(whitened), stats
 
 
-def joint_stats(stats: SampleStats) -> dict[str, tuple[tuple[str, str], np.ndarray]]:
+def joint_stats(stats: SampleStats) -> SampleStats:
     """ArviZ's `sample_stats` for several loci's chains (locus, chain, draw), taken as those of one model."""
-    joint = SampleStats(
+    return SampleStats(
         diverging=stats.diverging.any(axis=0),
         energy=stats.energy.sum(axis=0),
         lp=stats.lp.sum(axis=0),
         acceptance_rate=stats.acceptance_rate.mean(axis=0),
         n_steps=stats.n_steps.max(axis=0),
     )
-    return {name: (("chain", "draw"), values) for name, values in joint._asdict().items()}
 
 
 def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from inference.engines.curvature import Curvature, by_part, covariance, hessian
+from inference.engines.curvature import Curvature, by_part, hessian, positive
 from inference.engines.model import Energy, Parameters
 from models.arrays import Array
 
@@ -61,7 +61,7 @@ def plain_newton(energy: Energy) -> optax.GradientTransformation:
 
     def update(gradient: Any, parameters: Any) -> Parameters:
         slope, unflatten = ravel_pytree(gradient)
-        step = -covariance(hessian(energy, parameters, tuple(parameters))) @ slope
+        step = -positive(hessian(energy, parameters, tuple(parameters)), -1) @ slope
         return unflatten(step / jnp.maximum(jnp.abs(step).max() / MAX_STEP, 1))
 
     return optax.stateless(update)

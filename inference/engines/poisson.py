@@ -23,10 +23,12 @@ def poisson_rates(
     for _ in range(MAX_CYCLES):
         once = step(assigned)
         change = once - assigned
-        bend = step(once) - 2 * once + assigned
-        stride = np.clip(np.sqrt((change**2 / (once + 1)).sum() / ((bend**2 / (once + 1)).sum() + 1e-100)), 1, 10)
+        second_difference = step(once) - 2 * once + assigned
+        stride = np.clip(
+            np.sqrt((change**2 / (once + 1)).sum() / ((second_difference**2 / (once + 1)).sum() + 1e-100)), 1, 10
+        )
         earlier = assigned
-        assigned = step(np.maximum(assigned + 2 * stride * change + stride**2 * bend, once / 10))
+        assigned = step(np.maximum(assigned + 2 * stride * change + stride**2 * second_difference, once / 10))
         if (np.abs(assigned - earlier) <= TOLERANCE * np.sqrt(assigned + 1)).all():
             break
     return assigned / lengths

@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-# By function, options and shapes: the compiled program, serialised.
-TRACED: dict[Hashable, object] = {}
+# By function, options and shapes: the compiled program, serialised. By family: its stamp in the cache.
+TRACED: dict[Hashable, Any] = {}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from data.kernels import kernel
 from data.ragged import offsets, owners, spans
 
 
-class Origins(NamedTuple):
+class Assignments(NamedTuple):
     """Fragments of spliced isoforms."""
 
     locus: np.ndarray
@@ -33,7 +33,7 @@ def thin(placed: Placements, budget: int, rng: np.random.Generator) -> Placement
     return placed._replace(first_fragment=first_fragment, fragments=placed.fragments.take(np.flatnonzero(kept)))
 
 
-def describe(loci: Loci, placed: Placements, chosen: np.ndarray) -> Origins:
+def describe(loci: Loci, placed: Placements, chosen: np.ndarray) -> Assignments:
     """The fragments whose `chosen` option is a spliced isoform. -1 chooses none."""
     locus = owners(placed.first_fragment)
     options = placed.options.take(chosen)
@@ -44,13 +44,13 @@ def describe(loci: Loci, placed: Placements, chosen: np.ndarray) -> Origins:
     left = np.maximum(fragments["start"] - options["left_shift"], 0)
     right = np.maximum(options["right_shift"] - fragments["end"], 0)
     known = fragments["left_known"], fragments["right_known"]
-    return Origins(locus[kept], isoform[kept], left, right, *known, options["sense"])
+    return Assignments(locus[kept], isoform[kept], left, right, *known, options["sense"])
 
 
 @kernel(fastmath=True)
 def _draw(
     first_weight: np.ndarray, isoform: np.ndarray, weights: np.ndarray,
-    lengths: np.ndarray, abundance: np.ndarray, assigned: np.ndarray, sweeps: int, luck: np.ndarray,
+    lengths: np.ndarray, abundance: np.ndarray, assigned: np.ndarray, sweeps: int, uniforms: np.ndarray,
     chosen: np.ndarray,
 ) -> None:  # fmt: skip
     for sweep in range(sweeps + 1):
@@ -60,7 +60,7 @@ def _draw(
             total = np.float32(1e-30)
             for at in range(low, high):
                 total += weights[at] * abundance[isoform[at]]
-            remaining = luck[row] * total
+            remaining = uniforms[row] * total
             for at in range(low, high):
                 part = weights[at] * abundance[isoform[at]]
                 assigned[isoform[at]] += part / total
@@ -70,7 +70,7 @@ def _draw(
             abundance[index], assigned[index] = (assigned[index] + 1e-3) / lengths[index], 0
 
 
-def draw_origins(
+def draw_assignments(
     loci: Loci,
     placed: Placements,
     weights: np.ndarray,
@@ -78,14 +78,14 @@ def draw_origins(
     abundance: np.ndarray,
     sweeps: int,
     rng: np.random.Generator,
-) -> Origins:
+) -> Assignments:
     """Improve a rough `abundance` in place by `sweeps` of EM, and draw each fragment's isoform under it."""
     first_option = placed.fragments["first_option"]
     choices = placed.fragments["last_option"] - first_option
     first_weight = offsets(choices)
     isoform = np.repeat(loci.first_isoform[:-1], np.diff(first_weight[placed.first_fragment]))
     isoform += placed.options["isoform"][spans(first_option, choices)]
-    chosen, luck = np.zeros(len(choices), np.int64), rng.random(len(choices), np.float32)
+    chosen, uniforms = np.zeros(len(choices), np.int64), rng.random(len(choices), np.float32)
     state = lengths, abundance, np.zeros_like(abundance)
-    _draw(first_weight, isoform.astype(np.uint32), weights, *state, sweeps, luck, chosen)
+    _draw(first_weight, isoform.astype(np.uint32), weights, *state, sweeps, uniforms, chosen)
     return describe(loci, placed, first_option + chosen)

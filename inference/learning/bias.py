@@ -7,7 +7,7 @@ import numpy as np
 from data.annotation.loci import Loci
 from data.assignment.placement import Placements
 from inference.learning import protocol
-from inference.learning.assignments import Origins, draw_origins, thin
+from inference.learning.assignments import Assignments, draw_assignments, thin
 from inference.learning.regression import ALTERNATIVES, FOLDS, Factor, multiply, refit
 from models.geometry.bias import (
     GC_LEVELS,
@@ -66,28 +66,28 @@ def _terms(anchor: int, has_genome: bool) -> list[Term]:
     return [*terms, ("length", (), _LENGTH)]
 
 
-def _draw_lengths(frequency: np.ndarray, most: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A length for each element of `most`, and no greater than it."""
+def _draw_lengths(frequency: np.ndarray, longest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A length for each element of `longest`, and no greater than it."""
     cumulative = frequency.cumsum() / frequency.sum()
     steps = 1 << 14
     quantiles = np.searchsorted(cumulative, (np.arange(steps) + 0.5) / steps).astype(np.int32)
-    reach = (steps * cumulative).astype(np.float32).take(most, mode="clip")
-    drawn = quantiles.take((rng.random(most.shape, np.float32) * reach).astype(np.int32), mode="clip")
-    return np.clip(drawn, 1, most)
+    reach = (steps * cumulative).astype(np.float32).take(longest, mode="clip")
+    drawn = quantiles.take((rng.random(longest.shape, np.float32) * reach).astype(np.int32), mode="clip")
+    return np.clip(drawn, 1, longest)
 
 
 def _alternatives(
-    size: np.ndarray, origins: Origins, frequency: np.ndarray, rng: np.random.Generator
+    size: np.ndarray, assignments: Assignments, frequency: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The left offset and length (fragment, ALTERNATIVES) of each fragment, then of others drawn evenly."""
-    left, right = (np.minimum(offset, size - 1) for offset in (origins.left, origins.right))
-    most = np.repeat(size[:, None], ALTERNATIVES, axis=1)
-    most[:, 0] -= np.where(origins.left_known, left, right)
-    length = _draw_lengths(frequency, most, rng)
-    paired = origins.left_known & origins.right_known
+    left, right = (np.minimum(offset, size - 1) for offset in (assignments.left, assignments.right))
+    longest = np.repeat(size[:, None], ALTERNATIVES, axis=1)
+    longest[:, 0] -= np.where(assignments.left_known, left, right)
+    length = _draw_lengths(frequency, longest, rng)
+    paired = assignments.left_known & assignments.right_known
     length[:, 0] = np.where(paired, np.maximum(size - left - right, 1), length[:, 0])
     start = (rng.random(length.shape, np.float32) * 0.999999 * (size[:, None] - length + 1)).astype(np.int32)
-    start[:, 0] = np.where(origins.left_known, left, size - right - length[:, 0])
+    start[:, 0] = np.where(assignments.left_known, left, size - right - length[:, 0])
     return start, length
 
 
@@ -102,7 +102,7 @@ def _values(
     if len(sequences.hexamer):
         first = sequences.first_base[isoform, None] + start
         last = first + length
-        values["gc", ()] = (sequences.strong[last] - sequences.strong[first]) * np.int32(GC_LEVELS - 1) // length
+        values["gc", ()] = (sequences.gc_count[last] - sequences.gc_count[first]) * np.int32(GC_LEVELS - 1) // length
         for index, offset in enumerate(PRIMING_OFFSETS):
             left = sequences.hexamer[first + offset]
             right = REVERSE_COMPLEMENT.take(sequences.hexamer[last - 6 - offset])
@@ -147,14 +147,14 @@ def learn_bias(
     for sweeps in EM_SWEEPS:
         exposed = exposure(loci, sequences, bias)
         weights = weigh(loci, placed, exposed, bias)
-        origins = draw_origins(loci, placed, weights, exposed.lengths, abundance, sweeps, rng)
-        if not len(origins.isoform):
+        assignments = draw_assignments(loci, placed, weights, exposed.lengths, abundance, sweeps, rng)
+        if not len(assignments.isoform):
             break
-        if basis in ("default", "inferred") and (inferred := protocol.single_lengths(loci, origins)) is not None:
+        if basis in ("default", "inferred") and (inferred := protocol.single_lengths(loci, assignments)) is not None:
             plain, basis = no_bias(inferred, sense), "inferred"
-        size = loci.length[origins.isoform].astype(np.int32)
-        start, length = _alternatives(size, origins, plain.length, rng)
-        values = _values(loci, sequences, origins.isoform, start, length)
+        size = loci.length[assignments.isoform].astype(np.int32)
+        start, length = _alternatives(size, assignments, plain.length, rng)
+        values = _values(loci, sequences, assignments.isoform, start, length)
         if not terms:
             seen, drawn = (values["position", (1,)][:, :2] / size[:, None]).mean(axis=0)
             terms = _terms(anchor=int(seen <= drawn), has_genome=len(sequences.hexamer) > 0)
@@ -163,9 +163,9 @@ def learn_bias(
             Factor(scale.level.take(values[field, row], mode="clip"), len(log_table), scale.ordered)
             for (field, row, scale), log_table in zip(terms, log_tables, strict=True)
         ]
-        odds = (size[:, None] - length + 1).astype(np.float32)  # undoes the chance of drawing each start
-        _regress(factors, log_tables, odds, np.unique(origins.locus, return_inverse=True)[1] % FOLDS)
-        ends = origins.left_known.astype(float) - origins.right_known
-        five_prime_share = 0.5 + (ends * loci.strand[origins.isoform]).mean() / 2
+        odds = (size[:, None] - length + 1).astype(np.float32)  # undoes the probability of drawing each start
+        _regress(factors, log_tables, odds, np.unique(assignments.locus, return_inverse=True)[1] % FOLDS)
+        ends = assignments.left_known.astype(float) - assignments.right_known
+        five_prime_share = 0.5 + (ends * loci.strand[assignments.isoform]).mean() / 2
         bias = _with_tables(plain._replace(five_prime_share=five_prime_share), terms, log_tables)
     return bias, basis

@@ -14,9 +14,9 @@ from models.priors import REAL
 Free = dict[str, Array]  # hyperparameters by name, in logs if they must be positive
 
 
-def evenly(count: int, most: int) -> np.ndarray:
-    """Up to `most` of `count` rows, evenly spaced."""
-    return np.linspace(0, count - 1, min(count, most), dtype=int)
+def evenly(count: int, limit: int) -> np.ndarray:
+    """Up to `limit` of `count` rows, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, limit), dtype=int)
 
 
 def filled(stated: Any, **guesses: Any) -> Any:

@@ -29,6 +29,6 @@ def posterior_mean(log_evidence: Array, weights: Array, values: Array) -> Array:
 
 
 def change_weights(log_evidence: np.ndarray) -> np.ndarray:
-    """The proportion of rows that do not change, then of those that change in each way, from their evidence (row, way)."""
+    """The proportion of rows that do not change, then of those that change in each way, from evidence (row, way)."""
     ways = log_evidence.shape[1] - 1
     return learn_weights(log_evidence, np.r_[NULL_PSEUDOCOUNT, np.full(ways, 0.5 / ways)], rounds=60)

@@ -35,7 +35,7 @@ class StudyPriors(NamedTuple):
     spread_weights: Array  # over `SPREADS`
 
 
-class Findings(NamedTuple):
+class PriorEvidence(NamedTuple):
     """What a chunk of loci says of the priors. Genes' values are NaN in libraries where they are shallow."""
 
     isoforms: np.ndarray  # (gene,)
@@ -58,9 +58,9 @@ def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
     return _study_priors(stated, DEFAULT_CONCENTRATION, level, DEFAULT_VARIANCE, *flat)
 
 
-def findings(
+def prior_evidence(
     locus: Locus, abundance: np.ndarray, assigned: np.ndarray, of_variance: np.ndarray, of_spread: np.ndarray
-) -> Findings:
+) -> PriorEvidence:
     """From a chunk's unpooled `abundance` and `assigned` fragments (locus, library, isoform), and its log evidence."""
     is_gene, isoforms = locus.spliced.any(axis=2), locus.spliced.sum(axis=2)
 
@@ -69,7 +69,7 @@ def findings(
 
     total = np.where(by_gene(assigned, locus.spliced) >= DEEP, by_gene(abundance, locus.spliced), np.nan)
     unspliced = by_gene(abundance, locus.unspliced)
-    return Findings(
+    return PriorEvidence(
         isoforms=isoforms[is_gene],
         dominance=by_gene(abundance**2, locus.spliced) / total**2,
         unspliced_level=np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
@@ -86,9 +86,9 @@ def _concentration(isoforms: np.ndarray, dominance: np.ndarray) -> float:
     return float(CONCENTRATIONS[(misfit + 0.1 * np.log(CONCENTRATIONS / DEFAULT_CONCENTRATION) ** 2).argmin()])
 
 
-def learn_priors(stated: AbundancePriors, parts: list[Findings]) -> StudyPriors:
-    """From the findings of all the pilot's chunks."""
-    found = Findings(*map(np.concatenate, zip(*parts, strict=True)))
+def learn_priors(stated: AbundancePriors, parts: list[PriorEvidence]) -> StudyPriors:
+    """From the evidence of all the pilot's chunks."""
+    found = PriorEvidence(*map(np.concatenate, zip(*parts, strict=True)))
     levels = np.pad(found.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
     variance_weights = learn_weights(found.variance_evidence)
     return _study_priors(

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from data.annotation.loci import Loci
 from data.assignment.placement import Placements
 from data.ragged import offsets
-from inference.learning.assignments import Origins, describe
+from inference.learning.assignments import Assignments, describe
 from models.geometry.bias import MAX_FRAGMENT, gamma_lengths
 
 STRANDED = 0.9  # a library is stranded if this share of its fragments agree
@@ -23,7 +23,7 @@ def option_isoforms(loci: Loci, placed: Placements) -> np.ndarray:
     return np.maximum.accumulate(origin) + placed.options["isoform"]
 
 
-def _undisputed(loci: Loci, placed: Placements, value: np.ndarray) -> Origins:
+def _undisputed(loci: Loci, placed: Placements, value: np.ndarray) -> Assignments:
     """The fragments whose spliced options, and there must be one, all have the same `value` (option,)."""
     first, last = placed.fragments["first_option"], placed.fragments["last_option"]
     spliced = loci.transcript[option_isoforms(loci, placed)] >= 0
@@ -32,7 +32,7 @@ def _undisputed(loci: Loci, placed: Placements, value: np.ndarray) -> Origins:
 
 
 def sense_share(loci: Loci, placed: Placements) -> float:
-    """The chance that read 1 lies on its molecule's strand; nearer 1/2 the fewer the fragments."""
+    """The probability that read 1 lies on its molecule's strand; nearer 1/2 the fewer the fragments."""
     sense = _undisputed(loci, placed, placed.options["sense"]).sense
     return float((np.count_nonzero(sense > 0) + 2) / (np.count_nonzero(sense) + 4))
 
@@ -44,8 +44,10 @@ def library_strand(sense: float) -> int:
 def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     """The smoothed frequency of each length among pairs whose length is the same on every isoform."""
     extent = placed.options["right_shift"] - placed.options["left_shift"]
-    origins = _undisputed(loci, placed, extent - loci.length[option_isoforms(loci, placed)])
-    length = (loci.length[origins.isoform] - origins.left - origins.right)[origins.left_known & origins.right_known]
+    assignments = _undisputed(loci, placed, extent - loci.length[option_isoforms(loci, placed)])
+    length = (loci.length[assignments.isoform] - assignments.left - assignments.right)[
+        assignments.left_known & assignments.right_known
+    ]
     length = length[(length > 0) & (length <= MAX_FRAGMENT)]
     if len(length) < MIN_PAIRS:
         return None
@@ -53,13 +55,13 @@ def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     return gaussian_filter1d(np.bincount(length, minlength=MAX_FRAGMENT + 1).astype(float), bandwidth)
 
 
-def single_lengths(loci: Loci, origins: Origins) -> np.ndarray | None:
+def single_lengths(loci: Loci, assignments: Assignments) -> np.ndarray | None:
     """The Gamma distribution of lengths that best explains how single reads thin out towards a molecule's end.
 
-    A read with r bases of molecule ahead of it is seen in proportion to the chance that a length is at most r.
+    A read with r bases of molecule ahead of it is seen in proportion to the probability that a length is at most r.
     """
-    size = loci.length[origins.isoform]
-    room = size - np.where(origins.left_known, origins.left, origins.right)
+    size = loci.length[assignments.isoform]
+    room = size - np.where(assignments.left_known, assignments.left, assignments.right)
     seen = np.bincount(room[(size >= RAMP) & (room > 0) & (room < RAMP)], minlength=RAMP)
     if seen.sum() < MIN_RAMP_READS:
         return None

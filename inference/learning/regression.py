@@ -12,7 +12,7 @@ from data.kernels import kernel
 
 ALTERNATIVES = 4  # in a row, counting what happened
 FOLDS = 8
-CHANCE_GAIN = 10.0  # in held-out log likelihood, that the best of the priors may show by luck
+NULL_GAIN = 10.0  # in held-out log likelihood, that the best of the priors may show from noise alone
 PRIOR_SDS = np.geomspace(0.002, 1, 10)  # of an entry's log, or of its curvature if the levels are ordered
 
 
@@ -50,9 +50,9 @@ def multiply(odds: np.ndarray, levels: np.ndarray, table: np.ndarray) -> None:
 
 
 def _roughness(size: int) -> np.ndarray:
-    """The prior precision of an ordered table at unit sd: against bends, slightly against slopes."""
-    slope, bend = np.diff(np.eye(size), 1, axis=0), np.diff(np.eye(size), 2, axis=0)
-    return bend.T @ bend + 0.02 * slope.T @ slope + 1e-6 * np.eye(size)
+    """The prior precision of an ordered table at unit sd: against second differences, slightly against slopes."""
+    slope, second_difference = np.diff(np.eye(size), 1, axis=0), np.diff(np.eye(size), 2, axis=0)
+    return second_difference.T @ second_difference + 0.02 * slope.T @ slope + 1e-6 * np.eye(size)
 
 
 def refit(factor: Factor, log_table: np.ndarray, odds: np.ndarray, fold: np.ndarray) -> np.ndarray:
@@ -78,5 +78,5 @@ def refit(factor: Factor, log_table: np.ndarray, odds: np.ndarray, fold: np.ndar
         tables = pulls / (informations + precision)
     held_out = tables[:, :FOLDS]
     gain = (held_out * (pull - weigh(information, held_out) / 2)).sum(axis=(1, 2, 3))
-    best = tables[gain.argmax(), FOLDS, :, 0] * (1 - CHANCE_GAIN / max(gain.max(), CHANCE_GAIN))
+    best = tables[gain.argmax(), FOLDS, :, 0] * (1 - NULL_GAIN / max(gain.max(), NULL_GAIN))
     return log_table + np.clip(best - log_table, -1.5, 1.5)

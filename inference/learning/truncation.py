@@ -7,7 +7,7 @@ import numpy as np
 from data.annotation.loci import Loci
 from data.assignment.placement import Placements
 from data.ragged import spans
-from inference.learning.assignments import draw_origins, thin
+from inference.learning.assignments import draw_assignments, thin
 from inference.learning.protocol import option_isoforms
 from models.geometry.long_reads import EXPOSURE, LENGTH_CLASSES, Truncation, end_densities, even_truncation, weigh_long
 
@@ -31,13 +31,13 @@ def long_weights(loci: Loci, placed: Placements, fits: np.ndarray, truncation: T
     """The weight of each option of each read, end to end."""
     fragments = placed.fragments
     choices = fragments["last_option"] - fragments["first_option"]
-    own = spans(fragments["first_option"], choices)
-    options = placed.options[own]
-    isoform = option_isoforms(loci, placed)[own]
+    at = spans(fragments["first_option"], choices)
+    options = placed.options[at]
+    isoform = option_isoforms(loci, placed)[at]
     left = np.repeat(fragments["start"], choices) - options["left_shift"]
     right = options["right_shift"] - np.repeat(fragments["end"], choices)
     densities = end_densities(truncation, *_ends(loci, isoform, left, right))
-    return weigh_long(truncation, densities, fits[own], options["sense"])
+    return weigh_long(truncation, densities, fits[at], options["sense"])
 
 
 def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: float) -> Truncation:
@@ -47,11 +47,11 @@ def learn_truncation(loci: Loci, placed: Placements, fits: np.ndarray, sense: fl
     abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
     for _ in range(ROUNDS):
         weights = long_weights(loci, placed, fits, truncation)
-        origins = draw_origins(loci, placed, weights, np.full_like(abundance, EXPOSURE), abundance, 10, rng)
-        ends = _ends(loci, origins.isoform, origins.left, origins.right)
+        assignments = draw_assignments(loci, placed, weights, np.full_like(abundance, EXPOSURE), abundance, 10, rng)
+        ends = _ends(loci, assignments.isoform, assignments.left, assignments.right)
         for _ in range(3):
             densities = end_densities(truncation, *ends)
-            counts = np.zeros_like(truncation.chances)
+            counts = np.zeros_like(truncation.probabilities)
             np.add.at(
                 counts, np.searchsorted(LENGTH_CLASSES, ends.size), densities / densities.sum(axis=2, keepdims=True)
             )

@@ -36,7 +36,15 @@ def _tested(result: Result, table: str | None) -> pd.DataFrame:
 
 
 def ma(result: Result, table: str | None = None) -> Figure:
-    """Shrunken effects against depth, in `transcripts`, `genes` or `usage`; by default, the first there is."""
+    """Shrunken effects against depth.
+
+    Args:
+        result: A comparison.
+        table: `"transcripts"`, `"genes"` or `"usage"`. By default it is the first there is.
+
+    Example:
+        >>> isopyro.plots.ma(changes, "genes")
+    """
     rows = _tested(result, table)
     return _scatter(
         rows, np.log10(rows.mean_count + 1), rows.log2_effect, xlabel="log10 mean fragments", ylabel="log2 effect"
@@ -44,7 +52,15 @@ def ma(result: Result, table: str | None = None) -> Figure:
 
 
 def volcano(result: Result, table: str | None = None) -> Figure:
-    """Evidence against effect."""
+    """Evidence against effect.
+
+    Args:
+        result: A comparison.
+        table: `"transcripts"`, `"genes"` or `"usage"`. By default it is the first there is.
+
+    Example:
+        >>> isopyro.plots.volcano(changes)
+    """
     rows = _tested(result, table)
     return _scatter(
         rows, rows.log2_effect, -np.log10(rows.qvalue.clip(1e-16)), xlabel="log2 effect", ylabel="-log10 q-value"
@@ -52,7 +68,16 @@ def volcano(result: Result, table: str | None = None) -> Figure:
 
 
 def expression(result: Result, table: str | None = None, top: int = 12) -> Figure:
-    """The best rows' effects, with their 90% intervals."""
+    """The best rows' effects, with their 90% intervals.
+
+    Args:
+        result: A comparison.
+        table: `"transcripts"`, `"genes"` or `"usage"`. By default it is the first there is.
+        top: How many of the best rows to show.
+
+    Example:
+        >>> isopyro.plots.expression(changes, top=5)
+    """
     rows = _tested(result, table)[:top]
     page, ((panel,),) = canvas(size=(6, 1 + 0.22 * len(rows)))
     panel.hlines(range(len(rows)), rows.lower, rows.upper, color=colour(0))
@@ -64,7 +89,15 @@ def expression(result: Result, table: str | None = None, top: int = 12) -> Figur
 
 
 def switches(result: Result, top: int = 12) -> Figure:
-    """For the best rows of `usage`, an arrow from the reference group's share to the other's."""
+    """For the best rows of `usage`, an arrow from the reference group's share to the other's.
+
+    Args:
+        result: A comparison.
+        top: How many of the best rows to show.
+
+    Example:
+        >>> isopyro.plots.switches(changes)
+    """
     rows = _tested(result, "usage")[:top]
     page, ((panel,),) = canvas(size=(6, 1.2 + 0.22 * len(rows)))
     panel.hlines(range(len(rows)), rows.share_reference, rows.share, color=GREY)
@@ -79,7 +112,15 @@ def switches(result: Result, top: int = 12) -> Figure:
 
 
 def pca(result: Any, by: str = "condition") -> Figure:
-    """The samples of a comparison or a plan; or those of a fit, coloured `by` a covariate."""
+    """The samples, on their first two principal components.
+
+    Args:
+        result: A fit, a comparison or a plan.
+        by: The covariate that colours a fit's samples.
+
+    Example:
+        >>> isopyro.plots.pca(result)
+    """
     if isinstance(result, Result):
         samples = result.tables["sample_checks" if "sample_checks" in result.tables else "pilot_samples"]
     else:
@@ -92,8 +133,8 @@ def pca(result: Any, by: str = "condition") -> Figure:
         )
         samples = pd.DataFrame(places, sheet.index, ["pc1", "pc2"]).assign(group=sheet.get(by, "all"))
     page, ((panel,),) = canvas()
-    for group, own in samples.groupby("group" if samples.group.nunique() <= 8 else lambda _: "all"):
-        panel.plot(own.pc1, own.pc2, "o", label=plain(group))
+    for group, members in samples.groupby("group" if samples.group.nunique() <= 8 else lambda _: "all"):
+        panel.plot(members.pc1, members.pc2, "o", label=plain(group))
     named = samples if len(samples) <= MAX_NAMED else samples[samples.get("outlier", np.zeros(len(samples), bool))]
     for name, row in named.iterrows():
         panel.annotate(plain(name), (row.pc1, row.pc2), (3, 3), textcoords="offset points", fontsize=7)
@@ -103,8 +144,18 @@ def pca(result: Any, by: str = "condition") -> Figure:
 
 
 def censored_against_plain(censored: Result, uncensored: Result) -> Figure:
-    """Each transcript's effect and standard error under two fits. `percentiles=(0, 100)` censors nothing."""
-    both = censored.transcripts.join(uncensored.transcripts, rsuffix="_plain")
+    """Each transcript's effect and standard error under two censored fits.
+
+    Args:
+        censored: A comparison by a censored model.
+        uncensored: The same with `percentiles=(0, 100)`, which censors nothing.
+
+    Example:
+        >>> isopyro.plots.censored_against_plain(*(
+        ...     isopyro.compare(result, model="censored", percentiles=limits) for limits in [(15, 85), (0, 100)]
+        ... ))
+    """
+    both = censored.transcripts.join(uncensored.transcripts.add_suffix("_plain"))
     page, (panels,) = canvas(1, 2)
     for panel, column, title in zip(
         panels, ["log2_effect", "standard_error"], ["log2 effect", "Standard error"], strict=True

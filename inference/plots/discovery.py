@@ -10,7 +10,15 @@ MAX_ISOFORMS = 10
 
 
 def new_isoforms(result: Result, gene: str) -> Figure:
-    """A gene's new isoforms, in colour, above its most abundant known ones."""
+    """A gene's new isoforms, in colour, above its most abundant known ones.
+
+    Args:
+        result: A discovery.
+        gene: A gene's name or id, or the id of one of its transcripts.
+
+    Example:
+        >>> isopyro.plots.new_isoforms(found, "EX11")
+    """
     chosen = result.select(gene)
     if chosen.exons.empty:
         raise InputError(f"{gene} has no new isoform")
@@ -25,9 +33,17 @@ def new_isoforms(result: Result, gene: str) -> Figure:
 
 
 def sparsity_path(result: Result, gene: str | None = None) -> Figure:
-    """Candidates' fragments as the penalty falls, and the loss at each size. It needs `method="blasso"` and `genes`."""
+    """Candidates' fragments as BLasso's penalty falls, and the loss at each number of new isoforms.
+
+    Args:
+        result: A discovery with `method="blasso"` and `genes`.
+        gene: One of those genes. By default it is the first.
+
+    Example:
+        >>> isopyro.plots.sparsity_path(found)
+    """
     if "sparsity_paths" not in result.tables or result.sparsity_paths.empty:
-        raise InputError("no path was kept: run discover with --method blasso and --genes")
+        raise InputError("no path was kept: run discover with `method='blasso'` and `genes`")
     paths = result.sparsity_paths
     paths = paths[paths.gene_id == (paths if gene is None else result.select(gene).isoforms).gene_id.iloc[0]]
     page, ((left, right),) = canvas(1, 2)

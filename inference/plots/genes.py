@@ -15,7 +15,7 @@ from inference.plots.canvas import GREY, Figure, canvas, colour, draw_isoforms, 
 MAX_ISOFORMS, MAX_GROUPS, MAX_JUNCTIONS = 8, 4, 20
 
 
-class Gene(NamedTuple):
+class GeneStructure(NamedTuple):
     name: str
     number: int
     transcripts: np.ndarray  # of the fit, the most abundant first
@@ -23,7 +23,7 @@ class Gene(NamedTuple):
     strand: int
 
 
-def _gene(fit: xr.DataTree, name: str) -> Gene:
+def _gene(fit: xr.DataTree, name: str) -> GeneStructure:
     """If it lies in several places, its first."""
     index = int(find_genes(fit, [name]).argmax())
     stored = fit["annotation"]
@@ -34,10 +34,10 @@ def _gene(fit: xr.DataTree, name: str) -> Gene:
         np.c_[stored.exon_start[first[row] : first[row + 1]], stored.exon_end[first[row] : first[row + 1]]]
         for row in rows
     ]
-    here = np.flatnonzero([own[0, 0] // CONTIG_STRIDE == exons[0][0, 0] // CONTIG_STRIDE for own in exons])
+    here = np.flatnonzero([stretches[0, 0] // CONTIG_STRIDE == exons[0][0, 0] // CONTIG_STRIDE for stretches in exons])
     order = here[np.argsort(-fit["pooled"].tpm.isel(transcript=transcripts[here]).values.sum(axis=0), kind="stable")]
     ids = fit["transcripts"].transcript.values[transcripts]
-    return Gene(
+    return GeneStructure(
         fit["genes"].gene_name[index].item(),
         index,
         transcripts[order],
@@ -46,19 +46,19 @@ def _gene(fit: xr.DataTree, name: str) -> Gene:
     )
 
 
-def _counted(fit: xr.DataTree, kind: str, gene: Gene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _counted(fit: xr.DataTree, kind: str, gene: GeneStructure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The start, end and counts (library, ...) of the gene's exon pieces or its junctions."""
     group = fit[f"{kind}s"].dataset
     exons = np.concatenate(list(gene.exons.values()))
     start, end = group.start.values, group.end.values
-    own = np.flatnonzero((start >= exons.min()) & (end <= exons.max()))
+    within = np.flatnonzero((start >= exons.min()) & (end <= exons.max()))
     if kind == "exon":
-        inside = ((start[own, None] >= exons[:, 0]) & (end[own, None] <= exons[:, 1])).any(axis=1)
-        own = own[inside & (group.strand.values[own] * gene.strand >= 0)]
+        inside = ((start[within, None] >= exons[:, 0]) & (end[within, None] <= exons[:, 1])).any(axis=1)
+        within = within[inside & (group.strand.values[within] * gene.strand >= 0)]
     else:
-        own = own[np.isin(start[own], exons[:, 1]) & np.isin(end[own], exons[:, 0])]
-    counts = group.counts.isel({kind: own}).values if len(own) else np.zeros((group.sizes["library"], 0))
-    return start[own], end[own], counts
+        within = within[np.isin(start[within], exons[:, 1]) & np.isin(end[within], exons[:, 0])]
+    counts = group.counts.isel({kind: within}).values if len(within) else np.zeros((group.sizes["library"], 0))
+    return start[within], end[within], counts
 
 
 def _draw_coverage(panel: Axes, pieces: tuple, junctions: tuple, shade: str) -> None:
@@ -81,14 +81,20 @@ def _draw_coverage(panel: Axes, pieces: tuple, junctions: tuple, shade: str) -> 
 
 
 def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figure:
-    """Its isoforms under each group's coverage and junction reads, beside each sample's shares and 90% intervals.
+    """A gene's isoforms under each group's coverage and junction reads, beside each sample's shares and intervals.
 
-    `by` is a covariate, or each sample's group.
+    Args:
+        fit: What `fit` returned, whole.
+        name: A gene's name or id, or the id of one of its transcripts.
+        by: A covariate, or each sample's group.
+
+    Example:
+        >>> isopyro.plots.gene(result, "EX2")
     """
-    own, samples = _gene(fit, name), stored_samples(fit)
+    structure, samples = _gene(fit, name), stored_samples(fit)
     groups = (samples.get(by, pd.Series("all", samples.index)) if isinstance(by, str) else by).reindex(samples.index)
     names = groups.dropna().unique()[:MAX_GROUPS]
-    shown = dict(list(own.exons.items())[:MAX_ISOFORMS])
+    shown = dict(list(structure.exons.items())[:MAX_ISOFORMS])
     heights = [1] * len(names) + [0.5 + 0.3 * len(shown)]
     page, panels = canvas(
         len(heights),
@@ -98,10 +104,12 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
         height_ratios=heights,
         sharex="col",
     )
-    knots = squeezed_axis(*np.concatenate(list(own.exons.values())).T)
-    start, end, counts = _counted(fit, "exon", own)
-    donor, acceptor, reads = _counted(fit, "junction", own)
-    shares = fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=own.transcripts[:MAX_ISOFORMS]).load()
+    knots = squeezed_axis(*np.concatenate(list(structure.exons.values())).T)
+    start, end, counts = _counted(fit, "exon", structure)
+    donor, acceptor, reads = _counted(fit, "junction", structure)
+    shares = (
+        fit["pooled"].dataset[["share", "lower", "upper"]].isel(transcript=structure.transcripts[:MAX_ISOFORMS]).load()
+    )
     place = np.argsort(np.argsort(pd.factorize(groups)[0], kind="stable")) / max(len(groups) - 1, 1) * 0.7 - 0.35
     for index, group in enumerate(names):
         members = (groups == group).to_numpy()
@@ -124,7 +132,7 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
     )
     panels[-1, 1].set(xlim=(-0.02, 1.02), ylim=panels[-1, 0].get_ylim(), yticks=[], xlabel="Share of molecules")
     panels[0, 0].set_title(
-        f"{plain(own.name)}, {['minus', 'unknown', 'plus'][own.strand + 1]} strand: fragments per 100 "
+        f"{plain(structure.name)}, {['minus', 'unknown', 'plus'][structure.strand + 1]} strand: fragments per 100 "
         f"bases, and junction reads",
         fontsize=10,
         loc="left",
@@ -133,23 +141,34 @@ def gene(fit: xr.DataTree, name: str, by: str | pd.Series = "condition") -> Figu
 
 
 def exon_bias(fit: xr.DataTree, name: str) -> Figure:
-    """PGseq's three: each sample's counts by exon piece, the fitted law of their bias, and counts split by isoform."""
-    own = _gene(fit, name)
-    start, end, counts = _counted(fit, "exon", own)
+    """PGseq's three: each sample's counts by exon piece, the fitted law of their bias, and counts split by isoform.
+
+    Args:
+        fit: What `fit` returned, whole.
+        name: A gene's name or id, or the id of one of its transcripts.
+
+    Example:
+        >>> isopyro.plots.exon_bias(result, "EX2")
+    """
+    structure = _gene(fit, name)
+    start, end, counts = _counted(fit, "exon", structure)
     if not counts.any():
         raise InputError(f"{name} has no fragments")
     has = np.array(
-        [((start[:, None] >= exons[:, 0]) & (end[:, None] <= exons[:, 1])).any(axis=1) for exons in own.exons.values()]
+        [
+            ((start[:, None] >= exons[:, 0]) & (end[:, None] <= exons[:, 1])).any(axis=1)
+            for exons in structure.exons.values()
+        ]
     )
-    unpooled = fit["unpooled"].counts.isel(transcript=own.transcripts).values.sum(axis=0)
+    unpooled = fit["unpooled"].counts.isel(transcript=structure.transcripts).values.sum(axis=0)
     expected = has * (end - start) * (unpooled / (has @ (end - start) + 1e-9))[:, None] + 1e-9
     page, ((left, middle, right),) = canvas(1, 3, (3.6, 3))
     number, total = np.arange(len(start)) + 1, counts.sum(axis=0)
     left.plot(number, 1000 * counts.T / (end - start)[:, None], ".-", linewidth=0.7)
-    left.set(xlabel="Exon piece", ylabel="Fragments per kilobase", title=f"{plain(own.name)}, by sample")
+    left.set(xlabel="Exon piece", ylabel="Fragments per kilobase", title=f"{plain(structure.name)}, by sample")
 
     deep = expected.sum(axis=0) >= 5
-    shape = float(fit["genes"].bias_shape[own.number]) * max(np.median(end - start), 100) / 1000
+    shape = float(fit["genes"].bias_shape[structure.number]) * max(np.median(end - start), 100) / 1000
     grid = np.linspace(0.01, 2.5, 500)
     density = np.exp((shape - 1) * np.log(grid) - shape * (grid - 1))
     middle.hist((total / expected.sum(axis=0))[deep], np.linspace(0, 2.5, 21), color=GREY, label="pieces, uncorrected")
@@ -158,7 +177,7 @@ def exon_bias(fit: xr.DataTree, name: str) -> Figure:
     middle.legend(frameon=False, fontsize=7)
 
     parts = total * expected / expected.sum(axis=0)
-    for index, (key, part, below) in enumerate(zip(own.exons, parts, parts.cumsum(axis=0) - parts, strict=True)):
+    for index, (key, part, below) in enumerate(zip(structure.exons, parts, parts.cumsum(axis=0) - parts, strict=True)):
         right.bar(
             number,
             part,

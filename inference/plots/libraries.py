@@ -14,7 +14,14 @@ MAX_NAMED, MAX_SUMMED = 40, 12  # libraries
 
 
 def fates(fit: xr.DataTree) -> Figure:
-    """Where each library's fragments went."""
+    """Where each library's fragments went.
+
+    Args:
+        fit: What `fit` returned, whole.
+
+    Example:
+        >>> isopyro.plots.fates(result)
+    """
     libraries = fit["libraries"].dataset
     table = libraries[[name for name in FATES if name in libraries]].to_pandas()
     page, ((panel,),) = canvas(size=(8, min(1.4 + 0.22 * len(table), 9)))
@@ -49,9 +56,9 @@ def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
     for row in rows:
         exon = slice(first[row], first[row + 1])
         low, high = start.searchsorted([starts[exon], ends[exon]])
-        own = spans(low, high - low)
-        own = own[strand[own] * strands[row] >= 0][:: -1 if strands[row] >= 0 else 1]
-        parts.append(np.c_[np.full(len(own), row), order[own], (end - start)[own].cumsum(), (end - start)[own]])
+        piece = spans(low, high - low)
+        piece = piece[strand[piece] * strands[row] >= 0][:: -1 if strands[row] >= 0 else 1]
+        parts.append(np.c_[np.full(len(piece), row), order[piece], (end - start)[piece].cumsum(), (end - start)[piece]])
     pieces = pd.DataFrame(np.concatenate([np.zeros((0, 4), int), *parts]), columns=["row", "exon", "far", "bases"])
     return pieces.assign(
         count=exons.counts[:MAX_SUMMED].values.sum(axis=0)[pieces.exon], gc=100 * exons.gc.values[pieces.exon]
@@ -61,10 +68,10 @@ def _lone_pieces(fit: xr.DataTree) -> pd.DataFrame:
 def _expected(pieces: pd.DataFrame, position: np.ndarray, length: int) -> np.ndarray:
     """Each piece's fragments, but for a factor per gene, under these rates (end, distance) of fragment ends."""
     parts = [np.zeros(0)]
-    for _, own in pieces.groupby("row", sort=False):
-        room = np.arange(max(own.far.iloc[-1] - length + 1, 1)).clip(max=position.shape[1] - 1)
+    for _, of_row in pieces.groupby("row", sort=False):
+        room = np.arange(max(of_row.far.iloc[-1] - length + 1, 1)).clip(max=position.shape[1] - 1)
         passed = np.r_[0, np.convolve(position[1, room] * position[0, room[::-1]], np.ones(length)).cumsum()]
-        parts.append(passed[own.far] - passed[own.far - own.bases])
+        parts.append(passed[of_row.far] - passed[of_row.far - of_row.bases])
     return np.concatenate(parts)
 
 
@@ -101,7 +108,14 @@ def _draw_evenness(panels: np.ndarray, pieces: pd.DataFrame, expected: np.ndarra
 
 
 def bias(fit: xr.DataTree) -> Figure:
-    """Each library's learned bias; and below, how even the coverage is before and after it is allowed for."""
+    """Each library's learned bias; and below, how even the coverage is before and after it is allowed for.
+
+    Args:
+        fit: What `fit` returned, whole.
+
+    Example:
+        >>> isopyro.plots.bias(result)
+    """
     libraries = fit["libraries"].dataset.isel(library=slice(MAX_NAMED))
     page, (above, below) = canvas(2, 3, (3.3, 2.5))
     _draw_learned(above, libraries)

@@ -1,15 +1,18 @@
 """What every command shares: its common options, its process settings, and how it reports a fault."""
 
 import argparse
+import inspect
 import json
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from textwrap import indent
+from typing import Any, NoReturn, TypeVar
 
 from data.errors import InputError
 from inference import __version__
@@ -17,6 +20,20 @@ from inference.engines.sampling import TARGET_ACCEPT, WARMUP
 
 # The cores are shared out among tasks, so no library needs threads of its own.
 ONE_THREAD = dict.fromkeys(["PJRT_NPROC", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1")
+RUNNING = """
+out: A folder for the results, which appear whole or not at all.
+report: Whether to write `report.html` there.
+seed: Of the random numbers.
+threads: By default, all the cores that this job may use.
+device: `"cpu"` or `"gpu"`. By default it is JAX's.
+scheduler: A dask `Client`, or a scheduler's address. Its workers must share this machine's files.
+"""
+NUTS = """
+warmup: The transitions of each NUTS chain in which it is tuned.
+target_accept: NUTS's rate of acceptance. Raise it if chains diverge.
+"""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Assignments(argparse.Action):
@@ -62,8 +79,38 @@ class Parser(argparse.ArgumentParser):
         add("--warmup", type=int, metavar="N", help=f"transitions of each chain (default: {WARMUP})")
         add("--target-accept", type=float, metavar="P", help=f"raise it if chains diverge (default: {TARGET_ACCEPT})")
 
+    def with_flags(self, message: str) -> str:
+        """A message that names the Python function's arguments, as one that names this command's flags."""
+        flags = {action.dest: action.option_strings[0] for action in self._actions}
+
+        def flag(match: re.Match[str]) -> str:
+            name, value = match.groups()
+            return f"{flags[name]} {'' if value in (None, 'True') else value}".strip() if name in flags else match[0]
+
+        return re.sub(r"`(\w+)(?:='?(\w+)'?)?`", flag, message)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see --help)\n")
+
+
+class _WithFlags(logging.Formatter):
+    def __init__(self, parser: Parser) -> None:
+        super().__init__()
+        self.parser = parser
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self.parser.with_flags(super().format(record))
+
+
+def documented(**passages: str) -> Callable[[Function], Function]:
+    """A decorator that fills in a docstring: `{running}` with all commands' arguments, and any other `passages`."""
+
+    def fill(function: Function) -> Function:
+        indented = {name: indent(text, " " * 4).strip() for name, text in (passages | {"running": RUNNING}).items()}
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "").format(**indented)
+        return function
+
+    return fill
 
 
 def as_path(path: Path | str | None) -> Path | None:
@@ -78,7 +125,7 @@ def as_list(values: Any) -> list[Any]:
 def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]:
     """What made a result: the command, the versions, and those options that are plain values."""
     if options["seed"] < 0:
-        raise InputError("--seed must be 0 or more")
+        raise InputError("`seed` must be 0 or more")
     plain = str | Path | int | float | list | tuple
     given = {
         name: value if isinstance(value, plain) else type(value).__name__
@@ -106,13 +153,14 @@ def run(parser: Parser, function: Callable[..., Any]) -> None:
     configure_process()
     sys.path.append(str(Path.cwd()))  # for --model. It comes last, so that it hides no package
     log = logging.getLogger("isopyro")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(_WithFlags(parser))
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         function(**options)
     except (InputError, OSError) as error:
-        sys.exit("error: " + " ".join(str(error).split()))
+        sys.exit("error: " + parser.with_flags(" ".join(str(error).split())))
     except KeyboardInterrupt:
         sys.exit("error: interrupted; earlier results are untouched")
     log.info("Results are in %s", options["out"])

@@ -19,7 +19,7 @@ def start_reading(runs: pd.DataFrame, store: Path, workers: Workers) -> Iterator
     for path in chain(*paths.values()):
         read_header(path)
     threads = 1 if workers.remote else max(workers.threads // len(paths), 1)
-    absolute = [[path.absolute() for path in own] for own in paths.values()]
+    absolute = [[path.absolute() for path in of_sample] for of_sample in paths.values()]
     shared = Shared(store.absolute()), Shared(threads)
     return zip(paths, workers.map("Reading alignments", gather_evidence, absolute, *shared), strict=True)
 

@@ -35,10 +35,10 @@ def _listed_files(out: Path, name: str) -> list[str]:
     """The file that a manifest names. 0.1.0 named whole folders, and then they are the files that it wrote there."""
     if not (folder := out / name).is_dir():
         return [name]
-    files = [folder / f"isopyro_{own}" for own in ("fates_mqc.json", "libraries_mqc.json", "mqc_versions.yml")]
+    files = [folder / f"isopyro_{ending}" for ending in ("fates_mqc.json", "libraries_mqc.json", "mqc_versions.yml")]
     if (sheet := out / {"salmon": "libraries.tsv", "bams": "samples.tsv"}.get(name, "")).is_file():
         for sample in map(as_written, pd.read_csv(sheet, sep="\t", dtype=str, na_filter=False).iloc[:, 0]):
-            files += [folder / salmon.folder_name(sample) / own for own in salmon.FILES]
+            files += [folder / salmon.folder_name(sample) / file for file in salmon.FILES]
             files += [folder / f"{sample}.bam{ending}" for ending in ("", ".bai", ".csi")] * (name == "bams")
     return [path.relative_to(out).as_posix() for path in files if path.exists()]
 
@@ -50,8 +50,8 @@ def _manifest(folder: Path) -> dict[str, list[str]]:
     try:
         listed = json.loads(path.read_text())
     except ValueError as error:
-        raise InputError(f"{path} is damaged, so the files beside it may be anyone's: choose another --out") from error
-    return {command: [own for name in listed[command] for own in _listed_files(folder, name)] for command in listed}
+        raise InputError(f"{path} is damaged, so the files beside it may be anyone's: choose another `out`") from error
+    return {command: [file for name in listed[command] for file in _listed_files(folder, name)] for command in listed}
 
 
 def _is_inside(out: Path, name: str) -> bool:
@@ -88,14 +88,14 @@ def finish_move(out: Path) -> None:
 
 def _refuse_to_replace(out: Path, command: str, names: Iterable[str]) -> None:
     """`names` are files or folders. A folder may hold others' files too, if it has some of `command`'s."""
-    own = {path for name in _manifest(out).get(command, []) for path in (Path(name), *Path(name).parents)}
+    written = {path for name in _manifest(out).get(command, []) for path in (Path(name), *Path(name).parents)}
     for name in names:
         folders = [out / folder for folder in Path(name).parents[:-1]]
         obstacles = [path for path in folders if path.is_symlink() or path.is_file()]
-        if os.path.lexists(out / name) and (Path(name) not in own or (out / name).is_symlink()):
+        if os.path.lexists(out / name) and (Path(name) not in written or (out / name).is_symlink()):
             obstacles.append(out / name)
         if obstacles:
-            raise InputError(f"{obstacles[0]} was not written by {command}: move it, or choose another --out")
+            raise InputError(f"{obstacles[0]} was not written by {command}: move it, or choose another `out`")
 
 
 @contextmanager

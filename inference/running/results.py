@@ -6,12 +6,10 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from data.errors import InputError
-from data.naming import GENE_COLUMNS, named_rows
-from data.ragged import offsets
+from data.naming import GENE_COLUMNS, ID_COLUMNS, only_named, whole_genes
 from data.tables.writing import as_written, write_table
 
 if TYPE_CHECKING:
@@ -51,13 +49,18 @@ class Result:
         return text + "".join(parts)
 
     def select(self, *genes: str) -> "Result":
-        """The rows of these genes, given by name or id, or of these transcripts."""
+        """The rows of these genes and of their transcripts, and their chains. See `isopyro.select`."""
         names = {name: table.reset_index().filter(GENE_COLUMNS) for name, table in self.tables.items()}
-        names = {name: own for name, own in names.items() if own.shape[1]}
-        named = named_rows(pd.concat([pd.DataFrame(), *names.values()]), genes)
-        first = offsets(np.array([len(own) for own in names.values()]))
-        kept = {name: self.tables[name][own] for name, own in zip(names, np.split(named, first[1:]), strict=False)}
-        return Result(self.answer, self.tables | kept, self.warnings, self.facts, self.posterior)
+        ids = whole_genes(pd.concat([pd.DataFrame(), *names.values()]), genes)
+        kept = {
+            name: self.tables[name][rows.filter(ID_COLUMNS).isin(ids).any(axis=1).to_numpy()]
+            for name, rows in names.items()
+            if rows.shape[1]
+        }
+        posterior = (
+            None if self.posterior is None else self.posterior.map_over_datasets(lambda group: only_named(group, ids))
+        )
+        return Result(self.answer, self.tables | kept, self.warnings, self.facts, posterior)
 
     def save(self, folder: Path) -> None:
         indexes, texts = {}, {}

@@ -129,7 +129,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError("--scheduler needs dask: install isopyro[cluster]") from error
+        raise InputError("`scheduler` needs dask: install isopyro[cluster]") from error
     return Client(address, set_as_default=False)
 
 
@@ -137,7 +137,7 @@ def _connect(address: str) -> Any:
 def open_workers(threads: int | None = None, device: str | None = None, scheduler: Any = None) -> Iterator[Workers]:
     """`scheduler` is a dask scheduler's address, or a `distributed.Client`."""
     if threads is not None and threads < 1:
-        raise InputError("--threads must be 1 or more")
+        raise InputError("`threads` must be 1 or more")
     if device is not None:
         require_choice("device", device, ("cpu", "gpu"))
     threads = threads or default_threads()

@@ -1,4 +1,4 @@
-"""Rows whose groups fall into blocks that share a mean, with the means integrated out. A pattern is such a partition."""
+"""Rows whose groups fall into blocks that share a mean, which is integrated out. A pattern is such a partition."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ class _Blocks(Marginal):
 
 
 class NormalBlocks(_Blocks):
-    """x_j ~ Normal(the mean of j's block, variance), where means are normal. The last argument is the variance."""
+    """x_j ~ Normal(the mean of j's block, variance), where means are normal. `scatter` is the variance."""
 
     support = dist.constraints.real_vector
 
@@ -77,7 +77,7 @@ class NormalBlocks(_Blocks):
 
 
 class GammaBlocks(_Blocks):
-    """x_j ~ Gamma(shape, shape / the mean of j's block), where means are inverse Gamma. The last argument is the shape."""
+    """x_j ~ Gamma(shape, shape / the mean of j's block), where means are inverse Gamma. `scatter` is the shape."""
 
     support = dist.constraints.independent(dist.constraints.positive, 1)
 

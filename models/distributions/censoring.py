@@ -83,7 +83,7 @@ log_tail.defjvp(_log_tail_jvp, symbolic_zeros=True)
 
 
 class Censored(dist.Distribution):
-    """A count whose value matters only from `lower` to `upper`. With a shape, its `concentration`, it is overdispersed."""
+    """A count whose value matters only from `lower` to `upper`. With no `concentration` it is Poisson."""
 
     support = dist.constraints.nonnegative
     pytree_data_fields = ("log_rate", "lower", "upper", "concentration")

@@ -9,6 +9,7 @@ from models.arrays import Array, Candidates, Locus
 from models.distributions.marginal import Marginal
 
 TINY = 1e-30  # keeps the logarithms of padding finite
+EMPTY = 1e-15  # does the same for counts. A Hessian divides by its square, which single precision must hold
 
 
 def _log_ratio(count: Array, mean: Array, added: Array | float) -> Array:
@@ -71,7 +72,7 @@ class WindowCounts(Marginal):
         return dist.Gamma(self.bias_shape + value, self.bias_shape + self.expected)
 
     def log_prob(self, value: Array) -> Array:
-        deviance = _count_term(value, self.expected, self.bias_shape) - _count_term(value, self.expected, TINY)
+        deviance = _count_term(value, self.expected, self.bias_shape) - _count_term(value, self.expected, EMPTY)
         return _saturated(value, self.bias_shape) - deviance
 
 
@@ -107,7 +108,7 @@ class FragmentCounts(Marginal):
     def log_prob(self, value: Array) -> Array:
         counts, shape = self.window_counts, self.windows.bias_shape
         by_window = _saturated(counts, shape) - _count_term(counts, self.windows.expected, shape)
-        return _count_term(value, self.rate, TINY).sum() + by_window.sum()
+        return _count_term(value, self.rate, EMPTY).sum() + by_window.sum()
 
 
 def locus_counts(locus: Locus, abundance: Array, bias_shape: Array) -> FragmentCounts:

@@ -30,7 +30,7 @@ REVERSE_COMPLEMENT = np.r_[(3 - _digits) @ 4 ** np.arange(5, -1, -1), HEXAMERS].
 class Bias(NamedTuple):
     """One library. Along an axis of ends, 0 is the molecule's 5' side."""
 
-    sense: float  # the chance that read 1 lies on the molecule's strand
+    sense: float  # the probability that read 1 lies on the molecule's strand
     five_prime_share: float  # of window counts, the part taken at fragments' 5' ends: 1/2 for pairs
     length: np.ndarray  # (MAX_FRAGMENT + 1,)
     position: np.ndarray  # (end, MAX_DISTANCE)
@@ -51,7 +51,7 @@ class Sequences(NamedTuple):
 
     first_base: np.ndarray  # (isoform,)
     hexamer: np.ndarray  # (base,) uint16 code of the six bases from here on
-    strong: np.ndarray  # (base,) uint16 count of G and C before here; it wraps round
+    gc_count: np.ndarray  # (base,) uint16 count of G and C before here; it wraps round
 
 
 NO_SEQUENCES = Sequences(np.empty(0, np.int64), np.empty(0, np.uint16), np.empty(0, np.uint16))
@@ -72,11 +72,11 @@ def gamma_lengths(mean: float, sd: float) -> np.ndarray:
 
 
 @kernel
-def _encode(bases: np.ndarray, hexamer: np.ndarray, strong: np.ndarray) -> None:
+def _encode(bases: np.ndarray, hexamer: np.ndarray, gc_count: np.ndarray) -> None:
     code = known = count = 0
     for at in range(len(bases)):
         base = int(np.int64(bases[at]))
-        strong[at] = count
+        gc_count[at] = count
         count += (base == 1) | (base == 2)
         code, known = (code << 2 | base & 3) & (HEXAMERS - 1), known + 1 if base < 4 else 0
         if known >= 6:
@@ -86,6 +86,6 @@ def _encode(bases: np.ndarray, hexamer: np.ndarray, strong: np.ndarray) -> None:
 def encode_sequences(first_base: np.ndarray, bases: np.ndarray) -> Sequences:
     """From bases 0 to 3 for A, C, G, T, with at least MARGIN unknown ones around each isoform."""
     hexamer = np.full(len(bases), HEXAMERS, np.uint16)
-    strong = np.empty(len(bases), np.uint16)
-    _encode(bases, hexamer, strong)
-    return Sequences(first_base, hexamer, strong)
+    gc_count = np.empty(len(bases), np.uint16)
+    _encode(bases, hexamer, gc_count)
+    return Sequences(first_base, hexamer, gc_count)

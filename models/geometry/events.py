@@ -22,7 +22,7 @@ class Protocol(NamedTuple):
     paired: float  # the share of fragments with two reads
     passed: np.ndarray  # (end, distance) the summed rate of fragment ends nearer than this to that end
     partner: np.ndarray  # (end, distance) the rate at which a fragment with this much room is completed there
-    shorter: np.ndarray  # (length,) the chance that a fragment is no longer
+    shorter: np.ndarray  # (length,) the probability that a fragment is no longer
 
 
 class Graph(NamedTuple):
@@ -35,14 +35,14 @@ class Graph(NamedTuple):
     phased: np.ndarray  # (junction,) its row of `phase` if it is new, else -1
     phase: np.ndarray  # (new junction, side, bin) the event of crossing it with that end in that bin
     seen: np.ndarray  # (side,) the share of fragments that show their left end, and their right end
-    lane: int  # the strand, if it is known
+    strand_group: int  # the strand, if it is known
     events: int
 
 
 def make_protocol(biases: list[Bias], read_length: int, paired: float) -> Protocol:
     """The libraries' average."""
     position, length = (np.mean([getattr(bias, name) for bias in biases], axis=0) for name in ("position", "length"))
-    partner = np.array([np.convolve(own, length)[:MAX_DISTANCE] for own in position])
+    partner = np.array([np.convolve(of_end, length)[:MAX_DISTANCE] for of_end in position])
     return Protocol(
         read_length, paired, np.c_[np.zeros(2), position.cumsum(axis=1)[:, :-1]].copy(), partner, length.cumsum()
     )
@@ -68,12 +68,12 @@ def _ends(passed: np.ndarray, partner: np.ndarray, end: int, near: int, bases: i
 
 @kernel(fastmath=True, inline="always")
 def _crossing(shorter: np.ndarray, read: int, paired: float, gap: int, bases: int, beyond: int) -> float:
-    """The chance that a read crosses a junction, for an end `gap` to `gap + bases` from it, with room `beyond` it."""
-    own = min(max(read - gap, 0), bases)
-    distance = gap + (own + bases) // 2
+    """The probability that a read crosses a junction, for an end `gap` to `gap + bases` away, with room `beyond` it."""
+    in_read = min(max(read - gap, 0), bases)
+    distance = gap + (in_read + bases) // 2
     room = min(distance + beyond, MAX_FRAGMENT)
     mate = max(shorter[min(distance + read, room)] - shorter[min(distance, MAX_FRAGMENT)], 0) / (shorter[room] + 1e-3)
-    return (own + (bases - own) * paired * mate) / bases
+    return (in_read + (bases - in_read) * paired * mate) / bases
 
 
 @kernel(fastmath=True)
@@ -115,9 +115,9 @@ def expose_path(graph: Graph, protocol: Protocol, path: np.ndarray, event: np.nd
         for side in range(2 * (phased[junction] >= 0)):
             at, gap = step - 1 + side, 0
             while 0 <= at < steps and shorter[min(gap, MAX_FRAGMENT)] < 0.98 and used < len(event) - steps:
-                chance = _crossing(shorter, read, paired, gap, size[path[at]], before if side else after)
+                probability = _crossing(shorter, read, paired, gap, size[path[at]], before if side else after)
                 event[used] = phase[phased[junction], side, path[at]]
-                rate[used] = chance * rate[side * steps + at]
+                rate[used] = probability * rate[side * steps + at]
                 if event[used] == events - 1:
                     unseen += rate[used]
                 else:

@@ -60,7 +60,7 @@ def _pair_up(
             break
         if length <= 0 or binned_length[length] == 0:
             continue
-        chance = binned_length[length]
+        probability = binned_length[length]
         per_cent = np.float32((GC_LEVELS - 1) / length)
         partner = right[step:]
         partner_reach = right_reach[step:]
@@ -68,14 +68,14 @@ def _pair_up(
         if len(left_strong):
             for at in range(bins - step):
                 level = np.uint32(np.float32(np.uint16(partner_strong[at] - left_strong[at])) * per_cent)
-                rate = chance * gc[min(level, np.uint32(GC_LEVELS - 1))]
+                rate = probability * gc[min(level, np.uint32(GC_LEVELS - 1))]
                 left_reach[at] += rate * partner[at]
                 partner_reach[at] += rate * left[at]
         else:
             for at in range(bins - step):
-                left_reach[at] += chance * partner[at]
+                left_reach[at] += probability * partner[at]
             for at in range(bins - step):
-                partner_reach[at] += chance * left[at]
+                partner_reach[at] += probability * left[at]
 
 
 @kernel
@@ -93,7 +93,7 @@ def _mass(sums: np.ndarray, reach: np.ndarray, low: int, high: int) -> float:
 def _expose(
     loci: Loci, sequences: Sequences, position: np.ndarray, position_sums: np.ndarray, priming: np.ndarray,
     gc: np.ndarray, binned_length: np.ndarray, five_prime_share: float, least: float, out: Exposure,
-    sums: np.ndarray, binned: np.ndarray, strong: np.ndarray,
+    sums: np.ndarray, binned: np.ndarray, gc_count: np.ndarray,
 ) -> None:  # fmt: skip
     cell, has_genome = 0, len(sequences.hexamer) > 0
     boundary, piece, window, cells = loci.boundary, loci.piece, loci.window, out.cells
@@ -116,15 +116,15 @@ def _expose(
                 )
                 for index in range(bins):
                     inwards = min(BIN * index + BIN // 2, size)
-                    strong[0, index] = sequences.strong[at + inwards]
-                    strong[1, bins - 1 - index] = sequences.strong[at + size - inwards]
+                    gc_count[0, index] = sequences.gc_count[at + inwards]
+                    gc_count[1, bins - 1 - index] = sequences.gc_count[at + size - inwards]
             for index in range(bins):
                 stop = min(BIN * index + BIN, size)
                 binned[0, index] = left[stop] - left[BIN * index]
                 binned[1, bins - 1 - index] = right[stop] - right[BIN * index]
             known = bins * has_genome
             _pair_up(size, binned[0, :bins], binned[1, :bins], left_reach, right_reach, binned_length, gc,
-                     strong[0, :known], strong[1, :known])  # fmt: skip
+                     gc_count[0, :known], gc_count[1, :known])  # fmt: skip
 
             total = 0.0 if bins else max(size + 1 - least / MIN_EXPOSURE, 0.0)
             even = total / size  # the rate at each base of an unspliced molecule

@@ -14,8 +14,8 @@ EXPOSURE = 1000.0  # the effective length of every isoform
 
 
 class Truncation(NamedTuple):
-    sense: float  # the chance that a read lies on the molecule's strand
-    chances: np.ndarray  # (length class, end, len(SCALES) + 1); 0 is the 5' end, and the last kind is anywhere
+    sense: float  # the probability that a read lies on the molecule's strand
+    probabilities: np.ndarray  # (length class, end, len(SCALES) + 1); 0 is the 5' end, and the last kind is anywhere
 
 
 def even_truncation(sense: float) -> Truncation:
@@ -27,7 +27,7 @@ def end_densities(truncation: Truncation, size: np.ndarray, distance: np.ndarray
     room = np.c_[size - distance[:, 1], size].clip(1)[..., None].astype(np.float32)
     scales = SCALES.astype(np.float32)
     near = np.exp(-distance[..., None].astype(np.float32) / scales) / (scales * -np.expm1(-room / scales))
-    return np.concatenate([near, 1 / room], axis=2) * truncation.chances[np.searchsorted(LENGTH_CLASSES, size)]
+    return np.concatenate([near, 1 / room], axis=2) * truncation.probabilities[np.searchsorted(LENGTH_CLASSES, size)]
 
 
 def weigh_long(truncation: Truncation, densities: np.ndarray, fits: np.ndarray, sense: np.ndarray) -> np.ndarray:

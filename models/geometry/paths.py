@@ -19,10 +19,10 @@ ISOFORM = 0x5851F42D4C957F2D  # likewise the isoform, where paths of several are
 
 
 class Fragmentation(NamedTuple):
-    """A fragment of the i-th length has the rate chance[isoform, i] times the rate of its 5' end."""
+    """A fragment of the i-th length has the rate probability[isoform, i] times the rate of its 5' end."""
 
     lengths: np.ndarray  # (length,)
-    chance: np.ndarray  # (isoform, length)
+    probability: np.ndarray  # (isoform, length)
     first_start: np.ndarray  # (isoform,) offsets into `starts`
     starts: np.ndarray  # for each isoform, the summed rate of 5' ends before each of its bases, and its total
 
@@ -56,7 +56,7 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
             stops[index + 1] = stops[index] + loci.boundary[piece + 1] - loci.boundary[piece]
             summed[index + 1] = summed[index] + tags[piece]
         size, starts = loci.length[isoform], cutting.starts[cutting.first_start[isoform] :]
-        for node in np.flatnonzero(cutting.chance[isoform]):
+        for node in np.flatnonzero(cutting.probability[isoform]):
             length = min(cutting.lengths[node], size)
             read, start = min(read_length, length), 0
             bases = (
@@ -76,14 +76,14 @@ def _sweep(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: in
                 three = summed[at[3] + 1] - summed[at[2]]
                 out.key[used] = three + RIGHT_READ * five if minus else five + RIGHT_READ * three
                 out.isoform[used] = isoform
-                out.rate[used] = cutting.chance[isoform, node] * (starts[stop] - starts[start])
+                out.rate[used] = cutting.probability[isoform, node] * (starts[stop] - starts[start])
                 used, start = used + 1, stop
     return used
 
 
 def path_rates(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length: int, paired: bool) -> Paths:
     """`tags` (boundary,) are random integers that tell the pieces apart. A single read is the 3' one."""
-    room = 4 * np.diff(loci.first_piece) @ (np.count_nonzero(cutting.chance, axis=1) * (loci.transcript >= 0))
+    room = 4 * np.diff(loci.first_piece) @ (np.count_nonzero(cutting.probability, axis=1) * (loci.transcript >= 0))
     out = Paths(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
     used = _sweep(loci, tags, cutting, read_length, paired, out)
     _, first, row = np.unique(out.key[:used] + ISOFORM * out.isoform[:used], return_index=True, return_inverse=True)

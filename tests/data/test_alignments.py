@@ -86,15 +86,15 @@ def test_fragments_fit_just_the_isoforms_that_hold_their_reads(tmp_path):
     expected = {}
     for gene in range(30):
         exons = 3000 * gene + np.array([(0, 200), (300, 340), (500, 620), (800, 1000)])
-        own = [exons, exons[[0, 2, 3]], exons[[0, 1, 3]]]
-        isoforms |= {f"G{gene}.{at}": ("+", each) for at, each in enumerate(own)}
+        variants = [exons, exons[[0, 2, 3]], exons[[0, 1, 3]]]
+        isoforms |= {f"G{gene}.{at}": ("+", each) for at, each in enumerate(variants)}
         for at in range(40):
-            bases, start = bases_of(own[at % 3]), rng.integers(250)
+            bases, start = bases_of(variants[at % 3]), rng.integers(250)
             lines += pair(f"{gene}:{at}", bases, start, 180)
             reads = bases[start + 3 : start + 57], bases[start + 123 : start + 177]
             holds = [
                 all(np.array_equal(whole[(whole >= read[0]) & (whole <= read[-1])], read) for read in reads)
-                for whole in map(bases_of, own)
+                for whole in map(bases_of, variants)
             ]
             expected.setdefault((bases[start], bases[start + 179] + 1), []).append(
                 set(3 * gene + np.flatnonzero(holds))

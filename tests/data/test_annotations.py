@@ -21,8 +21,8 @@ def written(tmp_path, *rows):
 def structures(annotation):
     """Each transcript's gene and its exons, 1-based, in order of place."""
     exons = np.c_[annotation.exon_start + 1, annotation.exon_end] % CONTIG_STRIDE
-    own = [list(map(tuple, part.tolist())) for part in np.split(exons, annotation.first_exon[1:-1])]
-    return sorted(zip(annotation.transcripts.gene_id, own, strict=True), key=lambda pair: pair[1])
+    stretches = [list(map(tuple, part.tolist())) for part in np.split(exons, annotation.first_exon[1:-1])]
+    return sorted(zip(annotation.transcripts.gene_id, stretches, strict=True), key=lambda pair: pair[1])
 
 
 @pytest.mark.parametrize(

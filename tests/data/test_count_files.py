@@ -193,7 +193,7 @@ def test_values_that_are_not_counts_are_refused(scale, tmp_path):
 def test_estimated_scaled_and_rarefied_counts_are_counts():
     rng = np.random.default_rng(0)
     counts, sheet, _ = count_study(rng)
-    rarefied = counts.apply(lambda own: rng.multinomial(10**6, own / own.sum()))
+    rarefied = counts.apply(lambda library: rng.multinomial(10**6, library / library.sum()))
     for values in (counts * rng.uniform(0.9, 1.1, counts.shape), rarefied, counts // 100):
         np.testing.assert_array_equal(read_counts(values, sheet, None).counts, values)
 

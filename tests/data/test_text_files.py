@@ -59,7 +59,10 @@ def test_other_programs_outputs(shared):
     salmon, kallisto = (
         read_counts([folder / name], runs, folder / "tx2gene.csv.gz") for name in ("salmon", "kallisto")
     )
-    totals = [np.log1p(pd.DataFrame(own.counts).groupby(own.rows.gene_id.array).sum()[0]) for own in (salmon, kallisto)]
+    totals = [
+        np.log1p(pd.DataFrame(result.counts).groupby(result.rows.gene_id.array).sum()[0])
+        for result in (salmon, kallisto)
+    ]
     assert totals[0].corr(totals[1]) > 0.98
     rsem = read_counts([folder / "rsem"], pd.DataFrame({"sample": ["ERR188021"]}), None)
     assert rsem.rows.gene_id.iloc[0] == "ENSG00000000003.14" and rsem.length[0, 0] == pytest.approx(2030.76)

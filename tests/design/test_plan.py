@@ -40,7 +40,7 @@ def test_forecast_calls_come_true():
 def test_a_library_that_is_listed_twice_does_not_unsettle_the_forecast():
     counts, sheet, _ = count_study(np.random.default_rng(0), sizes=(4, 4))
     options = {"samples": sheet, "replicates": 8, "draws": 10}
-    clean, copied = (plan(counts=own, **options).designs.loc[0] for own in (counts, counts.assign(s1=counts.s0)))
+    clean, copied = (plan(counts=table, **options).designs.loc[0] for table in (counts, counts.assign(s1=counts.s0)))
     assert copied.true_calls == pytest.approx(clean.true_calls, rel=0.25)
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,8 +14,9 @@ import pytest
 
 from data.kernels import kernel
 from inference.compare import compare
-from inference.engines import batching
+from inference.engines import batching, compiling
 from inference.engines.devices import current_device
+from inference.engines.traces import traced_afresh
 from inference.fit import fit
 from inference.running.workers import open_workers
 from models import abundance, expression
@@ -121,3 +123,36 @@ def test_a_working_folder_that_hides_a_package_gets_one_line_with_a_way_out(stra
     hidden = subprocess.run([sys.executable, "-m", module, "--help"], **options)
     assert hidden.returncode == 1 and hidden.stderr.count("\n") == 1 and "python -P" in hidden.stderr
     assert subprocess.run([sys.executable, "-P", "-m", module, "--help"], **options).returncode == 0
+
+
+FACTOR = 2
+
+
+def test_one_trace_serves_a_family_and_a_change_reaches_all_of_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("ISOPYRO_CACHE", str(tmp_path))
+    traces = []
+
+    def scaled(values):
+        traces.append(values.shape)
+        return FACTOR * values
+
+    def analysis(lengths):
+        traces.clear()
+        with traced_afresh():
+            program = batching.batched(scaled, double=False, family=lambda _: "all")
+            return [program(np.ones((1, length))).sum() / length for length in lengths]
+
+    assert analysis([1, 2, 3]) == [2, 2, 2] and len(traces) == 3
+    assert analysis([3, 1, 2]) == [2, 2, 2] and len(traces) == 1
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "FACTOR", 5)
+        assert analysis([2, 3, 1]) == [5, 5, 5]
+    assert analysis([2, 3, 1]) == [2, 2, 2] and len(traces) == 1
+
+
+def test_programs_are_dropped_before_their_mappings_run_out(monkeypatch):
+    monkeypatch.setattr(compiling, "MAX_MAPPINGS", 0)
+    monkeypatch.setattr(compiling, "_loaded", OrderedDict())
+    program = batching.batched(jax.numpy.sum, double=False)
+    assert [program(np.ones((1, length)))[0] for length in [*range(1, 9), 1]] == [*range(1, 9), 1]
+    assert len(compiling._loaded) <= 4

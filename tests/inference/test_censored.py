@@ -21,15 +21,17 @@ def test_relabellings_keep_to_their_strata():
     group, stratum = np.array([0, 1, 0, 1, 0, 0, 1]), np.array([0, 0, 1, 1, 2, 2, 2])
     labels = relabellings(group, stratum, 1000, 0)
     assert len(np.unique(labels, axis=0)) == len(labels) == 2 * 2 * 3 - 1
-    for own in (labels, relabellings(group, stratum, 8, 0)):
-        np.testing.assert_array_equal(own @ np.eye(3)[stratum], np.ones((len(own), 3)))
+    for drawn in (labels, relabellings(group, stratum, 8, 0)):
+        np.testing.assert_array_equal(drawn @ np.eye(3)[stratum], np.ones((len(drawn), 3)))
 
 
 @pytest.mark.parametrize("rank", [3, 40, 600, 6000])
 def test_stratified_p_values_match_full_enumeration(rank):
     rng = np.random.default_rng(rank)
     values = rng.normal(size=16)
-    statistic = np.array([(2 * values[list(own)].sum() - values.sum()) ** 2 for own in combinations(range(16), 8)])
+    statistic = np.array(
+        [(2 * values[list(chosen)].sum() - values.sum()) ** 2 for chosen in combinations(range(16), 8)]
+    )
     screen = statistic * rng.lognormal(0, 0.05, len(statistic))
     observed = np.sort(statistic)[-rank]
     found = p_values(np.full(30, observed), [screen] * 30, lambda _, at: statistic[at], [rng] * 30).mean()

@@ -102,7 +102,8 @@ def test_a_group_of_zeros_has_a_finite_effect_and_the_contrast_sets_its_sign():
     counts, sheet, _ = count_study(np.random.default_rng(6))
     counts.iloc[0], counts.iloc[1] = [300, 280, 330, 0, 0, 0], 0
     forward, backward = (
-        compare(counts=counts, samples=sheet, contrast=own).genes for own in (None, ["condition", "control", "treated"])
+        compare(counts=counts, samples=sheet, contrast=contrast).genes
+        for contrast in (None, ["condition", "control", "treated"])
     )
     assert (
         -15 < forward.log2_effect["g0"] < -5

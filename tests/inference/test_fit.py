@@ -36,7 +36,7 @@ def test_intervals_cover_the_truth_and_hold_their_estimates(example_folder, trut
 
 def test_pooling_beats_no_pooling_and_spares_the_switches(example, truth):
     apart = fit(example=True, pool=False)
-    errors = [(own.pooled.share.to_pandas().T - true_shares(truth)).abs() for own in (example, apart)]
+    errors = [(fitted.pooled.share.to_pandas().T - true_shares(truth)).abs() for fitted in (example, apart)]
     assert errors[0].mean(axis=None) < 0.8 * errors[1].mean(axis=None)
     assert errors[0].loc[:"TX04.3"].mean(axis=None) < 1.15 * errors[1].loc[:"TX04.3"].mean(axis=None)
     np.testing.assert_allclose(apart.unpooled.counts, example.unpooled.counts)

@@ -54,8 +54,8 @@ def test_path_rates_count_the_starts_that_give_each_path(strand, tmp_path):
                 for start in range(len(piece) - length + 1)
             ]
         )
-        own = paths.isoform == column
-        assert dict(zip(paths.key[own], paths.rate[own], strict=True)) == Counter(
+        of_isoform = paths.isoform == column
+        assert dict(zip(paths.key[of_isoform], paths.rate[of_isoform], strict=True)) == Counter(
             reads[:, 0] + RIGHT_READ * reads[:, 1]
         )
 
@@ -74,16 +74,16 @@ def test_path_probabilities_and_estimates_are_caspers(tmp_path):
     counts = reference("casper_path_counts", dtype=str)
     errors, misses = [], []
     for island, expected in reference("casper_path_probabilities", dtype={"left": str, "right": str}).groupby("island"):
-        own = transcripts[transcripts.island == island]
-        ids = {name: sorted(map(int, row.exons_5_to_3.split(","))) for name, row in own.iterrows()}
+        members = transcripts[transcripts.island == island]
+        ids = {name: sorted(map(int, row.exons_5_to_3.split(","))) for name, row in members.iterrows()}
         annotation, loci = loci_of(
             tmp_path,
-            {name: (own.strand[name], [(exons.start[at] - 1, exons.end[at]) for at in ids[name]]) for name in ids},
+            {name: (members.strand[name], [(exons.start[at] - 1, exons.end[at]) for at in ids[name]]) for name in ids},
         )
         tags = np.random.default_rng(0).integers(1 << 40, size=len(loci.boundary))
         sizes = loci.length * (loci.transcript >= 0)
         starts = [np.interp(np.arange(size + 1) / max(size, 1), cdf.index, cdf) for size in sizes]
-        chance = np.array(
+        probability = np.array(
             [
                 inserts
                 * (inserts.index <= size)
@@ -96,7 +96,7 @@ def test_path_probabilities_and_estimates_are_caspers(tmp_path):
             loci,
             tags,
             Fragmentation(
-                inserts.index.to_numpy(), chance, np.r_[0, np.cumsum(sizes + 1)[:-1]], np.concatenate(starts)
+                inserts.index.to_numpy(), probability, np.r_[0, np.cumsum(sizes + 1)[:-1]], np.concatenate(starts)
             ),
             75,
             True,
@@ -116,12 +116,12 @@ def test_path_probabilities_and_estimates_are_caspers(tmp_path):
             return rows.left.map(total).to_numpy() + RIGHT_READ * rows.right.map(total).to_numpy()
 
         errors += [
-            abs(rates.loc[key, name] / chance - 1)
-            for key, name, chance in zip(keys(expected), expected.transcript, expected.prob, strict=True)
+            abs(rates.loc[key, name] / probability - 1)
+            for key, name, probability in zip(keys(expected), expected.transcript, expected.prob, strict=True)
         ]
         seen = counts.loc[[str(island)]]
         weights = rates.reindex(keys(seen), fill_value=0).to_numpy()
-        share = np.ones(len(own))
+        share = np.ones(len(members))
         for _ in range(2000):
             share = 1 + share * (seen["count"].to_numpy(float) / (weights @ share + 1e-300) @ weights)
         misses.append(np.abs(share / share.sum() - transcripts.pi[rates.columns]).max())

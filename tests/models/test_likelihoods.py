@@ -126,13 +126,13 @@ def test_tails_and_their_derivatives_agree_with_mpmath():
         def tail(log_rate, above=above):
             return log_tail(log_rate, rows.k.to_numpy(float), above, None)
 
-        slope = jax.grad(lambda own: tail(own).sum())
+        slope = jax.grad(lambda log_rate: tail(log_rate).sum())
         at = jnp.log(rows.rate.to_numpy())
         np.testing.assert_allclose(tail(at), rows[f"log_{name}"], rtol=1e-7, atol=1e-7)
         np.testing.assert_allclose(slope(at), rows[f"dlog_{name}"], rtol=1e-6, atol=1e-9)
         moderate = rows[f"dlog_{name}"].abs() < 1000
         np.testing.assert_allclose(
-            jax.grad(lambda own, slope=slope: slope(own).sum())(at)[moderate.to_numpy()],
+            jax.grad(lambda log_rate, slope=slope: slope(log_rate).sum())(at)[moderate.to_numpy()],
             rows[f"d2log_{name}"][moderate],
             rtol=1e-3,
             atol=1e-3,

@@ -91,7 +91,7 @@ def _library_warnings(libraries: pd.DataFrame) -> Iterator[tuple[pd.Series, str]
     )
     yield (
         libraries.fragment_basis == "default",
-        "too few reads to learn fragment lengths from, so a mean of 200 is assumed. --fragment-length sets it",
+        "too few reads to learn fragment lengths from, so a mean of 200 is assumed. State it, if it is known",
     )
 
 
@@ -107,7 +107,11 @@ def review(fit: xr.DataTree) -> Result:
     warnings = [
         *stored.attrs["warnings"].splitlines(),
         *_study_warnings(by_sample, quality_figures(stored), stored_samples(fit).get("condition")),
-        *(f"{first_few(libraries.index[own])}: {text}." for own, text in _library_warnings(libraries) if own.any()),
+        *(
+            f"{first_few(libraries.index[flagged])}: {text}."
+            for flagged, text in _library_warnings(libraries)
+            if flagged.any()
+        ),
     ]
     for flagged, text in [
         (~genes.converged & ~(genes.r_hat > MAX_R_HAT), "the fit did not converge"),

@@ -1,4 +1,4 @@
-"""Fitted batches to `fit.nc` and the tables, a library at a time."""
+"""FittedBatch batches to `fit.nc` and the tables, a library at a time."""
 
 import logging
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ import xarray as xr
 
 from data import store
 from data.errors import InputError, first_few
-from inference.abundance.batch import Fitted
+from inference.abundance.batch import FittedBatch
 from inference.abundance.output import stored, tables
 from inference.abundance.output.catalogue import Catalogue, make_catalogue
 from inference.abundance.output.summaries import read_library, summarise
-from inference.abundance.settings import Settings
+from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
 from inference.engines.sampling import CHAINS
 from inference.running.workers import Shared, Workers
@@ -24,45 +24,37 @@ from inference.running.workers import Shared, Workers
 log = logging.getLogger("isopyro")
 
 
-class Plan(NamedTuple):
+class LibraryTask(NamedTuple):
     """What the task of every library needs."""
 
     paths: list[Path]
     rows: np.ndarray
     catalogue: Catalogue
     kept: np.ndarray  # (chain, draw)
-    layout: tables.Layout | None  # if tables are wanted
+    layout: tables.TableLayout | None  # if tables are wanted
 
 
-def _finish_library(plan: Plan, library: int, sample: str, depth: float) -> dict[str, store.Field]:
-    summary = summarise(read_library(plan.paths, library), plan.rows, plan.catalogue, plan.kept.ravel())
-    if plan.layout:
-        tables.write_library(plan.layout, library, sample, summary, depth)
-
-    def axis(name: str) -> str:
-        return "gene" if name.startswith("gene_") else "transcript"
-
-    fields: dict[str, store.Field] = {
-        f"{kind}s/counts": (("library", kind), read_library(plan.paths, library, f".{kind}s"))
-        for kind in ("exon", "junction")
-    }
-    for group, arrays in [("pooled", summary.pooled), ("unpooled", summary.unpooled)]:
-        fields |= {f"{group}/{name}": (("library", axis(name)), values) for name, values in arrays.items()}
-    for name, draws in summary.kept.items():
-        fields[f"posterior/{name}"] = ("chain", "draw", "library", axis(name)), draws.T.reshape(*plan.kept.shape, -1)
-    return {name: field for name, field in fields.items() if field[1].size}
+def _finish_library(task: LibraryTask, library: int, sample: str, depth: float) -> dict[tuple[str, str], np.ndarray]:
+    summary = summarise(read_library(task.paths, library), task.rows, task.catalogue, task.kept.ravel())
+    if task.layout:
+        tables.write_library(task.layout, library, sample, summary, depth)
+    fields = {(f"{kind}s", "counts"): read_library(task.paths, library, f".{kind}s") for kind in ("exon", "junction")}
+    fields |= {("pooled", name): values for name, values in summary.pooled.items()}
+    fields |= {("unpooled", name): values for name, values in summary.unpooled.items()}
+    fields |= {("posterior", name): draws.T.reshape(*task.kept.shape, -1) for name, draws in summary.kept.items()}
+    return {key: values for key, values in fields.items() if values.size}
 
 
 def _skeleton(
     study: Study,
-    batches: list[Fitted],
-    plan: Plan,
+    batches: list[FittedBatch],
+    task: LibraryTask,
     traits: pd.DataFrame,
     genes: pd.DataFrame,
     samples: pd.DataFrame,
     pool: bool,
 ) -> dict[str, xr.Dataset]:
-    catalogue = plan.catalogue
+    catalogue = task.catalogue
     libraries = {"library": samples.index.to_numpy(object)}
     names = libraries | {
         "transcript": catalogue.transcripts.index.to_numpy(object),
@@ -81,17 +73,17 @@ def _skeleton(
     for kind in ("exon", "junction"):
         table = pd.concat([getattr(batch, f"{kind}s") for batch in batches], ignore_index=True)
         groups[f"{kind}s"] = stored.dataset(table, kind).assign_coords(libraries)
-    if plan.kept.size:
-        sampled = {"chain": np.arange(len(plan.kept)), "draw": np.arange(plan.kept.shape[1])}
+    if task.kept.size:
+        sampled = {"chain": np.arange(len(task.kept)), "draw": np.arange(task.kept.shape[1])}
         groups["posterior"] = xr.Dataset(coords=sampled | names, attrs=pooled)
     return groups
 
 
 def write_results(
     study: Study,
-    batches: list[Fitted],
+    batches: list[FittedBatch],
     samples: pd.DataFrame,
-    settings: Settings,
+    settings: FitSettings,
     attributes: Mapping[str, str | int],
     out: Path,
     with_tables: bool,
@@ -108,17 +100,17 @@ def write_results(
         raise InputError(
             f"no fragment of sample {first_few(samples.index[depth == 0])} lies on an annotated transcript"
         )
-    chains = [own for batch in batches for own in batch.chains]
+    chains = [locus for batch in batches for locus in batch.chains]
     kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
     layout = None
     if with_tables:
         layout = tables.make_layout(out, batches[0].path.parent, catalogue, genes.bias_shape.to_numpy(), settings.pool)
-    plan = Plan([batch.path for batch in batches], rows, catalogue, kept, layout)
+    task = LibraryTask([batch.path for batch in batches], rows, catalogue, kept, layout)
     numbers = range(len(samples))
-    finished = workers.map("Summarising", _finish_library, Shared(plan), numbers, samples.index, depth / depth[0])
+    finished = workers.map("Summarising", _finish_library, Shared(task), numbers, samples.index, depth / depth[0])
 
     names = samples.index.to_numpy(object)
-    groups = _skeleton(study, batches, plan, traits, genes, samples, settings.pool)
+    groups = _skeleton(study, batches, task, traits, genes, samples, settings.pool)
     groups["libraries"] = libraries.assign_coords(library=names)
     store.create(out / store.FILE, groups, attributes)
     with h5netcdf.File(out / store.FILE, "a") as file:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from data import schema
 from data.groups import totals
 from inference.abundance.chains import Chains
 from inference.abundance.output.catalogue import Catalogue
@@ -13,10 +14,9 @@ from inference.engines.batching import stack
 from inference.engines.nuts import joint_stats
 from inference.engines.sampling import MAX_R_HAT
 
-Variable = tuple[tuple[str, ...], np.ndarray]  # its dimensions and values
-
 POOLED = "Isoform shares are pooled over libraries. Do not test for differences on these values."
-UNPOOLED = "Libraries are fitted apart, given their shared bias. Tests may use these values."
+UNPOOLED = "Libraries are fitted separately, given their shared bias. Tests may use these values."
+MIN_ACCEPTANCE = 0.1  # below it, the fast sampler has hardly moved
 KEPT_VALUES = 30_000_000  # draws of shares in all, within the bounds below
 KEPT_DRAWS = (10, 100)
 _WORST = {"converged": "min", "steps": "max", "acceptance": "min", "r_hat": "max", "ess": "min", "divergences": "max"}
@@ -35,18 +35,16 @@ def gene_table(catalogue: Catalogue, traits: pd.DataFrame) -> pd.DataFrame:
     """By gene: its worst diagnostics, its spread between libraries, and the shape of its bias over a kilobase."""
     gene = catalogue.transcripts.gene_index.to_numpy()[catalogue.transcript]
     table = traits.groupby(gene).agg(_WORST | {"spread": "max", "bias_variance": "max"}).set_axis(catalogue.genes.index)
-    converged = (table.converged != 0) & ~(table.r_hat > MAX_R_HAT)
+    converged = (table.converged != 0) & ~(table.r_hat > MAX_R_HAT) & ~(table.acceptance < MIN_ACCEPTANCE)
     shape = 1000 / (100 * table.pop("bias_variance"))
     return catalogue.genes.join(table.assign(converged=converged, bias_shape=shape))
 
 
 def dataset(table: pd.DataFrame, dimension: str) -> xr.Dataset:
-    """Text as objects, which NetCDF stores at its own length."""
-    columns = {
-        name: (dimension, column.to_numpy(object if column.dtype == "str" else None)) for name, column in table.items()
-    }
+    """The group that goes by this `dimension`. Text is kept as objects, which NetCDF stores unpadded."""
+    columns = {name: column.to_numpy(object if column.dtype == "str" else None) for name, column in table.items()}
     labelled = not isinstance(table.index, pd.RangeIndex)
-    return xr.Dataset(columns, {dimension: table.index.to_numpy(object)} if labelled else None)
+    return schema.dataset(f"{dimension}s", columns, {dimension: table.index.to_numpy(object)} if labelled else None)
 
 
 def chain_groups(
@@ -65,37 +63,33 @@ def chain_groups(
     def joined(field: str) -> np.ndarray:
         return np.concatenate([getattr(locus, field) for locus in chains], axis=-1)
 
-    def shares_and_totals(field: str) -> tuple[Variable, np.ndarray]:
+    def shares_and_totals(field: str) -> tuple[np.ndarray, np.ndarray]:
         abundance = totals(place, joined(field)[..., wanted])
         total = totals(gene, abundance)
-        return (("chain", "draw", "library", "transcript"), np.float32(abundance / total[..., gene])), total
+        return (abundance / total[..., gene]).astype(np.float32), total
 
     share, total = shares_and_totals("abundance")
     scaled = np.float32(total * gene_tpm[:, genes] / np.median(total, axis=(0, 1)))
-    posterior = {"share": share, "gene_tpm": (("chain", "draw", "library", "gene"), scaled)}
     labels = sampled | names | {"gene": catalogue.genes.index[genes].to_numpy(object)}
-    for name in set.intersection(*(set(locus.sites) for locus in chains)) - {*posterior, *labels}:
-        draws = [locus.sites[name] for locus in chains]
-        if draws[0].ndim == 2:
-            posterior[name], labels["locus"] = (("chain", "draw", "locus"), np.dstack(draws)), loci.to_numpy(object)
+    posterior = schema.dataset("posterior", {"share": share, "gene_tpm": scaled}, labels, {"note": POOLED})
+    for name in sorted(set.intersection(*(set(locus.sites) for locus in chains)) - {*posterior, *labels}):
+        draws = np.dstack([locus.sites[name] for locus in chains])
+        if chains[0].sites[name].ndim == 2:
+            posterior[name] = xr.DataArray(draws, sampled | {"locus": loci.to_numpy(object)})
         else:
-            posterior[name] = ("chain", "draw", "transcript"), np.dstack(draws)[..., wanted][..., first]
+            posterior[name] = ("chain", "draw", "transcript"), draws[..., wanted][..., first]
     by_window = {"window_gene": ("window", np.repeat(loci.to_numpy(object), [len(locus.observed) for locus in chains]))}
 
-    def counts(field: str, *dimensions: str) -> xr.Dataset:
-        coordinates = by_window | (sampled if dimensions else {})
-        return xr.Dataset({"window_counts": ((*dimensions, "window"), joined(field))}, coordinates)
-
-    stats = {"diverging": (("chain", "draw"), np.zeros((chain_count, draw_count), bool))}
-    groups = {
-        "posterior": xr.Dataset(dict(sorted(posterior.items())), labels, {"note": POOLED}),
-        "sample_stats": xr.Dataset(
-            joint_stats(stack(locus.stats for locus in chains)) if chains[0].stats else stats, sampled
-        ),
-        "observed_data": counts("observed"),
-        "log_likelihood": counts("log_likelihood", "chain", "draw"),
-        "posterior_predictive": counts("predicted", "chain", "draw"),
-    }
+    stats = {"diverging": np.zeros((chain_count, draw_count), bool)}
+    if chains[0].stats:
+        stats = joint_stats(stack(locus.stats for locus in chains))._asdict()
+    groups = {"posterior": posterior, "sample_stats": schema.dataset("sample_stats", stats, sampled)}
+    for group, field, coordinates in [
+        ("observed_data", "observed", by_window),
+        ("log_likelihood", "log_likelihood", by_window | sampled),
+        ("posterior_predictive", "predicted", by_window | sampled),
+    ]:
+        groups[group] = schema.dataset(group, {"window_counts": joined(field)}, coordinates)
     if chains[0].prior is not None:
-        groups["prior"] = xr.Dataset({"share": shares_and_totals("prior")[0]}, sampled | names)
+        groups["prior"] = schema.dataset("prior", {"share": shares_and_totals("prior")[0]}, sampled | names)
     return groups

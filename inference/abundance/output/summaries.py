@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from data.groups import summing
+from data.mapped import map_array
 from inference.abundance.output.catalogue import Catalogue
 
 INTERVAL = 0.9
@@ -25,7 +26,7 @@ class Summary(NamedTuple):
 
 def read_library(paths: list[Path], library: int, kind: str = "") -> np.ndarray:
     """A library's part of every batch's file."""
-    return np.concatenate([np.array(np.load(path.with_suffix(f"{kind}.npy"), "r")[library]) for path in paths])
+    return np.concatenate([np.array(map_array(path.with_suffix(f"{kind}.npy"))[library]) for path in paths])
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ Not pooled: each sample is fitted apart. Use these for tests between samples.
 POOLED = "Pooled: samples share information about isoform shares. More accurate, but not for tests between samples."
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """What the tables of all libraries have in common."""
 
     out: Path
@@ -47,11 +47,13 @@ class Layout(NamedTuple):
     pool: bool
 
 
-def make_layout(out: Path, scratch: Path, catalogue: Catalogue, bias_shape: np.ndarray, pool: bool) -> Layout:
+def make_layout(out: Path, scratch: Path, catalogue: Catalogue, bias_shape: np.ndarray, pool: bool) -> TableLayout:
     index = catalogue.transcripts.group_index
     grouped = index.index.to_series()[index >= 0].groupby(index)
     group = grouped.transform("first").reindex(index.index, fill_value="")
-    return Layout(out, scratch, catalogue, group, grouped.agg(",".join).set_axis(grouped.first()), bias_shape, pool)
+    return TableLayout(
+        out, scratch, catalogue, group, grouped.agg(",".join).set_axis(grouped.first()), bias_shape, pool
+    )
 
 
 def _expression(
@@ -61,7 +63,7 @@ def _expression(
     return pd.DataFrame({ids.name: ids, "sample": sample, **moments, "nb_mean": mean, "nb_size": shape})
 
 
-def _long_tables(layout: Layout, sample: str, summary: Summary, depth: float) -> dict[str, pd.DataFrame]:
+def _long_tables(layout: TableLayout, sample: str, summary: Summary, depth: float) -> dict[str, pd.DataFrame]:
     transcripts, genes = layout.catalogue.transcripts, layout.catalogue.genes
     gene, unpooled = transcripts.gene_index.to_numpy(), summary.unpooled
     shares = {"transcript_id": transcripts.index, "sample": sample}
@@ -79,7 +81,7 @@ def _long_tables(layout: Layout, sample: str, summary: Summary, depth: float) ->
     }
 
 
-def write_library(layout: Layout, library: int, sample: str, summary: Summary, depth: float) -> None:
+def write_library(layout: TableLayout, library: int, sample: str, summary: Summary, depth: float) -> None:
     """Its Salmon folder, and its part of each long table. `depth` is relative to the first library's."""
     counts, length = summary.unpooled["counts"], summary.unpooled["length"]
     quantities = {
@@ -95,7 +97,7 @@ def write_library(layout: Layout, library: int, sample: str, summary: Summary, d
         write_table(layout.scratch / f"{name}{library}.tsv", table, header=library == 0)
 
 
-def finish_tables(layout: Layout, libraries: pd.DataFrame, genes: pd.DataFrame) -> None:
+def finish_tables(layout: TableLayout, libraries: pd.DataFrame, genes: pd.DataFrame) -> None:
     """Join the long tables' parts, and write the rest from `fit.nc`."""
     out, catalogue = layout.out, layout.catalogue
     for name in LONG:

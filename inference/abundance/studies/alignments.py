@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from data import schema
 from data.alignments.evidence import Evidence
 from data.annotation.agreement import absence_warnings, require_same_names
 from data.annotation.contigs import match_builds
@@ -71,8 +72,8 @@ class AlignedStudy(NamedTuple):
             return Counts(classes, windows, exposure, lengths, placed.fates, by_piece, spliced)
 
         position = boundary_positions(loci)
-        lane = loci.lane[owners(loci.first_boundary)]
-        exons = exon_table(position[pieces], position[pieces + 1], lane[pieces], self.genome)
+        strand_group = loci.strand_group[owners(loci.first_boundary)]
+        exons = exon_table(position[pieces], position[pieces + 1], strand_group[pieces], self.genome)
         introns = junctions.to_frame(index=False, name=["start", "end"])
         return Batch(loci, [count(library) for library in self.libraries], exons, introns)
 
@@ -81,9 +82,9 @@ class AlignedStudy(NamedTuple):
         short = np.where([isinstance(bias, Bias) for bias in learned], 1, np.nan)
         biases = [bias if isinstance(bias, Bias) else no_bias(np.ones(MAX_FRAGMENT + 1)) for bias in learned]
         columns = dict(zip(FATES, fates.T, strict=True)) | {
-            "intergenic": [own.unique for own in evidence] - fates.sum(axis=1),
-            "multi_mapped": [own.multi_mapped for own in evidence],
-            "filtered": [own.filtered for own in evidence],
+            "intergenic": [library.unique for library in evidence] - fates.sum(axis=1),
+            "multi_mapped": [library.multi_mapped for library in evidence],
+            "filtered": [library.filtered for library in evidence],
         }
         columns = {"fragments": np.sum(list(columns.values()), axis=0)} | columns
         columns |= {
@@ -93,17 +94,15 @@ class AlignedStudy(NamedTuple):
             "fragment_sd": short * [bias.sd_length for bias in biases],
             "fragment_basis": list(bases),
             "read_length": [library.read_length for library in self.libraries],
-            "unmated": [own.unmated for own in evidence],
-        }
-        tables = {
-            "length_chance": (("library", "fragment_length"), [bias.length for bias in biases]),
-            "position_bias": (("library", "end", "distance"), [bias.position[:, DISTANCES] for bias in biases]),
-            "gc_bias": (("library", "gc_percent"), [bias.gc for bias in biases]),
-            "priming_bias": (("library", "end", "offset", "hexamer"), [bias.priming for bias in biases]),
+            "unmated": [library.unmated for library in evidence],
+            "length_chance": [bias.length for bias in biases],
+            "position_bias": [bias.position[:, DISTANCES] for bias in biases],
+            "gc_bias": [bias.gc for bias in biases],
+            "priming_bias": [bias.priming for bias in biases],
         }
         coordinates = {"end": ["5'", "3'"], "distance": DISTANCES, "offset": list(PRIMING_OFFSETS)}
-        variables = {name: ("library", values) for name, values in columns.items()} | tables
-        return xr.Dataset(variables, coordinates, {"warnings": "\n".join(absence_warnings(self.annotation, contigs))})
+        warnings = "\n".join(absence_warnings(self.annotation, contigs))
+        return schema.dataset("libraries", columns, coordinates, {"warnings": warnings})
 
 
 def _match(annotation: Annotation, evidence: Evidence, source: str) -> np.ndarray:
@@ -120,7 +119,7 @@ def learn_libraries(
     workers: Workers,
 ) -> tuple[np.ndarray, list[Library]]:
     """The rough depth at each transcript, and each library's strandedness, fragment lengths and bias."""
-    contigs = [_match(annotation, own, f"sample {name}") for name, own in evidence.items()]
+    contigs = [_match(annotation, library, f"sample {name}") for name, library in evidence.items()]
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
     loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
     shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)

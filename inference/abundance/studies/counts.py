@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data.annotation.genome import ExonBases, gc_share
+from data.annotation.genome import ExonBases, gc_fraction
 from data.annotation.loci import Loci
 from data.annotation.transcripts import Annotation
 from models.geometry.weights import Classes
@@ -53,5 +53,5 @@ class Study(Protocol):
 
 
 def exon_table(start: np.ndarray, end: np.ndarray, strand: np.ndarray, genome: ExonBases | None) -> pd.DataFrame:
-    gc = np.full(len(start), np.nan) if genome is None else gc_share(genome, start, end)
+    gc = np.full(len(start), np.nan) if genome is None else gc_fraction(genome, start, end)
     return pd.DataFrame({"start": start, "end": end, "strand": strand.astype(np.int8), "gc": gc.astype(np.float32)})

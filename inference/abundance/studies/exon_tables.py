@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from data import schema
 from data.annotation.agreement import Reference, absence_warnings, require_same_names
 from data.annotation.contigs import CONTIG_STRIDE, MAX_COORDINATE, match_contigs
 from data.annotation.genome import ExonBases
@@ -16,48 +17,48 @@ from data.errors import InputError
 from data.ragged import offsets, owners
 from data.tables.exon_counts import ExonCounts
 from inference.abundance.studies.counts import Batch, Counts, exon_table
-from inference.learning.read_layout import Reach, learn_touching, possible_layouts
+from inference.learning.read_layout import Reach, learn_read_layout, possible_layouts
 from inference.running.workers import Shared, Workers
-from models.geometry.exon_bins import Touching, effective_length, touches
+from models.geometry.exon_bins import ReadLayout, effective_length, overlap_rate
 from models.geometry.weights import Classes
 
 
-class Layout(NamedTuple):
+class BinLayout(NamedTuple):
     """The bins of a batch of loci. Each locus's windows are its bins, and one spare."""
 
     loci: Loci
     bin: np.ndarray  # (window,) row of the table; -1 for the spare
     window: np.ndarray  # (cell,) of each locus's matrix (window, isoform) in turn
     isoform: np.ndarray  # (cell,)
-    touched: np.ndarray  # the cells in which a transcript has bases of the bin
+    overlapped: np.ndarray  # the cells in which a transcript has bases of the bin
     reach: Reach  # of those
 
 
-def _lay_out(annotation: Annotation, bins: pd.DataFrame, rows: np.ndarray) -> Layout:
+def _lay_out(annotation: Annotation, bins: pd.DataFrame, rows: np.ndarray) -> BinLayout:
     start, end, strand = (bins[name].to_numpy() for name in ("start", "end", "strand"))
     loci = make_loci(annotation, rows, stranded=bool(strand.all()))
     locus = find_loci(loci, (start + end) // 2, strand)[0]
-    own = np.r_[np.flatnonzero(locus >= 0), np.full(len(loci.start), -1)]
+    of_window = np.r_[np.flatnonzero(locus >= 0), np.full(len(loci.start), -1)]
     locus = np.r_[locus[locus >= 0], np.arange(len(loci.start))]
-    own = own[np.argsort(locus, kind="stable")]
+    of_window = of_window[np.argsort(locus, kind="stable")]
     first_window = offsets(np.bincount(locus))
-    loci = loci._replace(first_window=first_window, window_bases=(end - start)[own] * (own >= 0))
+    loci = loci._replace(first_window=first_window, window_bases=(end - start)[of_window] * (of_window >= 0))
 
     window, isoform = cells(loci, first_window)
-    low, high = (bases_before(loci, isoform, edge[own][window] % CONTIG_STRIDE) for edge in (start, end))
-    touched = np.flatnonzero((high > low) & (loci.transcript[isoform] >= 0) & (own[window] >= 0))
-    low = low[touched]
-    high = high[touched]
-    size = loci.length[isoform[touched]]
-    minus = loci.strand[isoform[touched]] < 0
+    low, high = (bases_before(loci, isoform, edge[of_window][window] % CONTIG_STRIDE) for edge in (start, end))
+    overlapped = np.flatnonzero((high > low) & (loci.transcript[isoform] >= 0) & (of_window[window] >= 0))
+    low = low[overlapped]
+    high = high[overlapped]
+    size = loci.length[isoform[overlapped]]
+    minus = loci.strand[isoform[overlapped]] < 0
     reach = Reach(size, np.where(minus, low, size - high), np.where(minus, high, size - low))
-    return Layout(loci, own, window, isoform, touched, reach)
+    return BinLayout(loci, of_window, window, isoform, overlapped, reach)
 
 
-def _count(layout: Layout, touching: Touching, table: np.ndarray) -> Counts:
+def _count(layout: BinLayout, read_layout: ReadLayout, table: np.ndarray) -> Counts:
     loci, exposure = layout.loci, np.zeros(len(layout.window))
-    exposure[layout.touched] = touches(touching, *layout.reach)
-    lengths = effective_length(touching, loci.length)
+    exposure[layout.overlapped] = overlap_rate(read_layout, *layout.reach)
+    lengths = effective_length(read_layout, loci.length)
     locus = owners(loci.first_window)
     summed = np.bincount(layout.isoform, exposure, len(lengths))
     scale = np.add.reduceat(lengths * (summed > 0), loci.first_isoform[:-1])
@@ -80,21 +81,21 @@ class TabledStudy(NamedTuple):
     genome: ExonBases | None
     bins: pd.DataFrame  # on the common axis
     counts: np.ndarray  # (library, bin)
-    touching: list[Touching]
+    read_layout: list[ReadLayout]
     warnings: list[str]
 
     def batch(self, rows: np.ndarray) -> Batch:
         layout = _lay_out(self.annotation, self.bins, rows)
-        counts = [_count(layout, *library) for library in zip(self.touching, self.counts, strict=True)]
-        own = self.bins.iloc[layout.bin[layout.bin >= 0]]
-        exons = exon_table(own.start.to_numpy(), own.end.to_numpy(), own.strand.to_numpy(), self.genome)
+        counts = [_count(layout, *library) for library in zip(self.read_layout, self.counts, strict=True)]
+        counted = self.bins.iloc[layout.bin[layout.bin >= 0]]
+        exons = exon_table(counted.start.to_numpy(), counted.end.to_numpy(), counted.strand.to_numpy(), self.genome)
         return Batch(layout.loci, counts, exons, exons[["start", "end"]][:0])
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        learned = pd.DataFrame(self.touching).rename(columns={"fragment_length": "fragment_mean"})
+        learned = pd.DataFrame(self.read_layout).rename(columns={"fragment_length": "fragment_mean"})
         columns = {"assigned": fates[:, 0].round(), "table_counts": self.counts.sum(axis=1, dtype=float), **learned}
-        variables = {name: ("library", np.asarray(values)) for name, values in columns.items()}
-        return xr.Dataset(variables, attrs={"warnings": "\n".join(self.warnings)})
+        values = {name: np.asarray(column) for name, column in columns.items()}
+        return schema.dataset("libraries", values, attrs={"warnings": "\n".join(self.warnings)})
 
 
 def learn_tables(
@@ -115,20 +116,22 @@ def learn_tables(
     bins = tables.bins.assign(start=tables.bins.start + origin[codes], end=tables.bins.end + origin[codes])
     layout = _lay_out(annotation, bins, np.arange(len(annotation.transcripts)))
     loci = layout.loci
-    own = layout.bin[layout.window[layout.touched]]
-    isoform = layout.isoform[layout.touched]
-    if not (filled := tables.counts[:, np.unique(own)].any(axis=1)).all():
+    overlapped_bin = layout.bin[layout.window[layout.overlapped]]
+    isoform = layout.isoform[layout.overlapped]
+    if not (filled := tables.counts[:, np.unique(overlapped_bin)].any(axis=1)).all():
         sample = tables.runs["sample"].unique()[filled.argmin()]
         raise InputError(f"sample {sample} has no counts in the annotation's exons: is it of another genome build?")
 
     locus = owners(loci.first_isoform)
     alone = np.bincount(locus, loci.transcript >= 0)[locus[isoform]] == 1
     reach = Reach(*(values[alone] for values in layout.reach))
-    arguments = Shared(reach), Shared(isoform[alone]), tables.counts[:, own[alone]], Shared(fragment_length)
+    arguments = Shared(reach), Shared(isoform[alone]), tables.counts[:, overlapped_bin[alone]], Shared(fragment_length)
     layouts = Shared(possible_layouts(tables.command))
-    touching = list(workers.map("Learning the reads' layout", learn_touching, *arguments, layouts))
-    depth = np.bincount(loci.transcript[isoform], tables.counts.mean(axis=0)[own] > 0, len(annotation.transcripts))
+    read_layout = list(workers.map("Learning the reads' layout", learn_read_layout, *arguments, layouts))
+    depth = np.bincount(
+        loci.transcript[isoform], tables.counts.mean(axis=0)[overlapped_bin] > 0, len(annotation.transcripts)
+    )
     warnings = absence_warnings(annotation, [found])
     if tables.command and tables.command.may_count_mates:
         warnings.append("featureCounts ran without -p, so the reads are taken as single. If they are paired, add -p.")
-    return TabledStudy(annotation, depth, genome, bins, tables.counts, touching, warnings)
+    return TabledStudy(annotation, depth, genome, bins, tables.counts, read_layout, warnings)

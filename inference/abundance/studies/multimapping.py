@@ -65,7 +65,7 @@ def share_multi_mapped(annotation: Annotation, batches: list[np.ndarray], librar
     if evidence.multi_mapped <= FEW * evidence.unique:
         return library
     rows, fragment = multi_mapped_rows(evidence)
-    parts = [_part(annotation, library, own, rows) for own in batches]
+    parts = [_part(annotation, library, batch, rows) for batch in batches]
     # The last class and isoform stand for all the genome that no transcript explains.
     weights = sparse.block_diag([*(part.weights for part in parts), [[1.0]]], format="csr")
     member = np.full(len(rows), weights.shape[0] - 1)

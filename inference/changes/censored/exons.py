@@ -36,9 +36,9 @@ def _overlaps(annotation: Annotation, rows: np.ndarray, exons: pd.DataFrame) -> 
     order = np.argsort(exons.start.to_numpy(), kind="stable")
     start, end, strand = (exons[name].to_numpy()[order] for name in ("start", "end", "strand"))
     isoform = np.flatnonzero(loci.transcript >= 0)
-    own = annotation.transcripts.iloc[loci.transcript[isoform]]
-    low = np.searchsorted(np.maximum.accumulate(end), own.start, "right")
-    high = np.searchsorted(start, own.end)
+    isoforms = annotation.transcripts.iloc[loci.transcript[isoform]]
+    low = np.searchsorted(np.maximum.accumulate(end), isoforms.start, "right")
+    high = np.searchsorted(start, isoforms.end)
     exon = spans(low, (high - low).clip(0))
     isoform = np.repeat(isoform, (high - low).clip(0))
     bases = np.subtract(*(bases_before(loci, isoform, edge[exon] % CONTIG_STRIDE) for edge in (end, start)))
@@ -67,7 +67,7 @@ def gene_exons(fit: xr.DataTree, samples: pd.Index, reach: float) -> Iterator[Ex
     table = stored.counts.values[stored.indexes["library"].get_indexer(samples)]
     gc = stored.gc.values
     genes, sizes = np.unique(cells.gene, return_counts=True)
-    for own, first, size in zip(genes, offsets(sizes), sizes, strict=False):
+    for index, first, size in zip(genes, offsets(sizes), sizes, strict=False):
         part = cells.iloc[first : first + size]
         (exons, row), (transcripts, column) = (
             np.unique(part[name], return_inverse=True) for name in ("exon", "transcript")
@@ -75,7 +75,7 @@ def gene_exons(fit: xr.DataTree, samples: pd.Index, reach: float) -> Iterator[Ex
         lengths = np.zeros((len(exons), len(transcripts)))
         lengths[row, column] = part.bases + reach
         if table[:, exons].any():
-            yield Exons(own, transcripts, table[:, exons].astype(float), lengths, gc[exons])
+            yield Exons(index, transcripts, table[:, exons].astype(float), lengths, gc[exons])
 
 
 def read_genes(fit: xr.DataTree, samples: pd.Index) -> list[Exons]:
@@ -86,5 +86,5 @@ def read_genes(fit: xr.DataTree, samples: pd.Index) -> list[Exons]:
     if not (genes := list(gene_exons(fit, samples, reach))):
         raise InputError("no gene has enough fragments for the censored model")
     if np.isnan(fit["exons"].gc.values).all():
-        log.info("The fit had no --genome, so the censored model leaves out its GC terms")
+        log.info("The fit had no `genome`, so the censored model leaves out its GC terms")
     return genes

@@ -94,7 +94,7 @@ def _map(function: Any, method: Method, genes: Gene, *others: Any) -> Any:
 def fit_genes(
     method: Method, genes: Gene, start: Parameters | None = None, min_gain: Array = 1e-4, hold: bool = False
 ) -> Mode:
-    """Each gene's mode, to within `min_gain` (gene,) of its log density. To `hold` sites other than `SITES` is faster."""
+    """Each gene's mode, to within `min_gain` (gene,) of its log density. It may `hold` all but the `SITES`."""
     start = start or _map(_origin, method, genes)
     held = {name: values for name, values in start.items() if hold and name not in SITES}
     free = {name: values for name, values in start.items() if name not in held}

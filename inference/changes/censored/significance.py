@@ -60,7 +60,7 @@ def permutation_tests(
     The other isoforms' effects are free under both hypotheses.
     """
     real, everyone = null.genes.lengths.any(axis=(1, 2)), np.arange(len(tested))
-    score_tests = [_score_test(take(null.derivatives, at), tested[at], subjects) for at in everyone]
+    score_tests = [_score_test(take(null.derivatives, at), tested[at], subjects) for at in range(len(tested))]
     min_gain = ACCURACY * np.array([overdispersion for *_, overdispersion in score_tests])
     rngs = [
         np.random.default_rng([subjects.seed, gene, *np.flatnonzero(mask)])

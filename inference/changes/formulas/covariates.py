@@ -43,8 +43,8 @@ def as_numbers(values: pd.Series) -> pd.Series:
     numbers = parse_numbers(pa.chunked_array([values.tolist()]), f"{values.name} in the sample sheet")
     if len(bad := values[~np.isfinite(numbers)]):
         raise InputError(
-            f"{values.name} is taken as a number, but it is {bad.iloc[0]!r} in {bad.index[0]}: mend that, --exclude "
-            f"the sample, or write C({values.name}) in --design if these are labels"
+            f"{values.name} is taken as a number, but it is {bad.iloc[0]!r} in {bad.index[0]}: mend that, `exclude` "
+            f"the sample, or write C({values.name}) in `design` if these are labels"
         )
     return pd.Series(numbers, values.index, name=values.name)
 
@@ -52,7 +52,10 @@ def as_numbers(values: pd.Series) -> pd.Series:
 def _is_one_word(spellings: list[str]) -> bool:
     """Control and control are. Aa and aa are genotypes, and may not be."""
     word = spellings[0].lower()
-    plain = all(own in (own.lower(), own.upper(), own.capitalize(), own.title()) for own in spellings)
+    plain = all(
+        spelling in (spelling.lower(), spelling.upper(), spelling.capitalize(), spelling.title())
+        for spelling in spellings
+    )
     return plain and bool(len(set(word)) > 3 or re.fullmatch(rf"{REFERENCE}|ko|yes|true|low|old|mut|trt", word))
 
 
@@ -61,13 +64,13 @@ def as_labels(values: pd.Series) -> pd.Series:
     _require_filled(values)
     values = values.map(lambda label: " ".join(unicodedata.normalize("NFC", label).split()))
     same = values.map(lambda label: re.sub(r"(?<=\d)\.0+$|\.$", "", unicodedata.normalize("NFKC", label)))
-    for _, own in same.groupby(same.str.lower()):
-        if own.nunique() > 1 and (not _is_one_word(list(own.unique())) or len(own) == len(values)):
+    for _, variants in same.groupby(same.str.lower()):
+        if variants.nunique() > 1 and (not _is_one_word(list(variants.unique())) or len(variants) == len(values)):
             raise InputError(
-                f"{values.name} has the levels {first_few(own.unique())}, which differ only in letter case: "
+                f"{values.name} has the levels {first_few(variants.unique())}, which differ only in letter case: "
                 f"make them agree, or differ in more"
             )
-    values = values.groupby(same.str.lower()).transform(lambda own: own.value_counts().index[0])
+    values = values.groupby(same.str.lower()).transform(lambda spelt: spelt.value_counts().index[0])
     return values.astype(pd.CategoricalDtype(values.unique()))
 
 

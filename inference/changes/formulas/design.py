@@ -59,15 +59,15 @@ def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
     if not isinstance(values.dtype, pd.CategoricalDtype):
         if named:
             raise InputError(
-                f"{values.name} is taken as a number: give --contrast {values.name} alone, or write "
-                f"C({values.name}) in --design"
+                f"{values.name} is taken as a number: give `contrast` as {values.name} alone, or write "
+                f"C({values.name}) in `design`"
             )
         return None
     levels = list(values.cat.categories)
     if named:
         first, second = (find_name(level, levels, f"level of {values.name}") for level in named)
         if first == second:
-            raise InputError("--contrast needs two different levels")
+            raise InputError("`contrast` needs two different levels")
         return first, second
     reference = next((level for level in levels if re.fullmatch(REFERENCE, level)), levels[0])
     return next(level for level in levels if level != reference), reference
@@ -79,11 +79,11 @@ def _confounded(covariates: pd.DataFrame, column: str) -> str:
         name: pd.get_dummies(values).to_numpy(float) if values.dtype == "category" else values.to_numpy()[:, None]
         for name, values in covariates.items()
     }
-    own, ones = blocks.pop(column), np.ones((len(covariates), 1))
+    tested, ones = blocks.pop(column), np.ones((len(covariates), 1))
 
     def overlap(names: list) -> int:
         others = np.hstack([ones, *(blocks[name] for name in names)])
-        return np.linalg.matrix_rank(others) - np.linalg.matrix_rank(np.hstack([others, own]))
+        return np.linalg.matrix_rank(others) - np.linalg.matrix_rank(np.hstack([others, tested]))
 
     needed = list(blocks)
     for name in blocks:
@@ -113,7 +113,7 @@ def _matrix(terms: Terms, covariates: pd.DataFrame, column: str, levels: tuple[s
     full = terms.evaluate(covariates)
     matrix = np.asarray(full, float)
     if len(bad := covariates.index[~np.isfinite(matrix).all(axis=1)]):
-        raise InputError(f"--design {terms.written!r} has no finite value for the sample {first_few(bad)}")
+        raise InputError(f"`design` {terms.written!r} has no finite value for the sample {first_few(bad)}")
 
     def rows_at(values: object) -> np.ndarray:
         changed = covariates.copy()
@@ -123,8 +123,8 @@ def _matrix(terms: Terms, covariates: pd.DataFrame, column: str, levels: tuple[s
     if levels:
         change = rows_at(levels[0]) - rows_at(levels[1])
     else:  # half a unit each way, but a spline has no value beyond the samples' range
-        own = covariates[column]
-        high, low = ((own + step).clip(own.min(), own.max()) for step in (0.5, -0.5))
+        contrasted = covariates[column]
+        high, low = ((contrasted + step).clip(contrasted.min(), contrasted.max()) for step in (0.5, -0.5))
         change = (rows_at(high) - rows_at(low)) / (high - low).to_numpy()[:, None]
     # Every row has a level of its own, whether or not the formula has an intercept.
     return _rotate(np.c_[np.ones(len(matrix)), matrix], np.r_[0, change.mean(axis=0)])
@@ -147,7 +147,7 @@ def _with_ids_as_labels(
             elif not is_named_quantity(name):
                 raise InputError(
                     f"the numbers in {name} recur as labels do, but as labels they leave no way to test {column}: "
-                    f"write number({name}) in --design if they are a continuous measure, or else leave {name} out"
+                    f"write number({name}) in `design` if they are a continuous measure, or else leave {name} out"
                 )
     return covariates
 
@@ -155,11 +155,11 @@ def _with_ids_as_labels(
 def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = ()) -> Design:
     """`contrast` is a column and two of its levels, or a column alone. By default it is the formula's last."""
     if len(contrast) not in (0, 1, 3):
-        raise InputError("--contrast takes a column and two of its levels, or a column alone")
+        raise InputError("`contrast` takes a column and two of its levels, or a column alone")
     terms = read_terms(formula, list(samples.columns))
     readers = {"labels": as_labels, "numbers": as_numbers, None: as_written_suggests}
     covariates = pd.DataFrame({name: readers[terms.stated_kind(name)](samples[name]) for name in terms.alias})
-    column = find_name(contrast[0], list(covariates), "column in --design") if contrast else covariates.columns[-1]
+    column = find_name(contrast[0], list(covariates), "column in `design`") if contrast else covariates.columns[-1]
     if covariates[column].nunique() < 2:
         raise InputError(f"every sample has the same {column}, {samples[column].iloc[0]}: there is nothing to compare")
     levels = _levels(covariates[column], contrast[1:])

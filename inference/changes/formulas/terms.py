@@ -74,7 +74,7 @@ class Terms(NamedTuple):
             for column, alias in self.alias.items():
                 cause = cause.replace(alias, column)
             raise InputError(
-                f"--design {self.written!r} is not a formula like '~ batch + condition': {cause}"
+                f"`design` {self.written!r} is not a formula like '~ batch + condition': {cause}"
             ) from error
 
 
@@ -101,7 +101,7 @@ def read_terms(formula: str, columns: Sequence[str]) -> Terms:
     text = re.sub(rf"\bQ\(({_QUOTED})\)", lambda quoted: f"`{quoted[1][1:-1]}`", formula.strip().removeprefix("~"))
     text = re.sub(token, rename, re.sub(r"\b(as\.)?factor\(", "C(", text))  # R's name for it
     if not alias or not (terms := Terms(formula, text, alias).pruned()).alias:
-        raise InputError("--design names no column of the sample sheet")
+        raise InputError("`design` names no column of the sample sheet")
     return terms
 
 

@@ -37,9 +37,9 @@ def read_inputs(fit: Any, counts: Any, samples: Any, tx2gene: Path | str | None,
     """The arguments are those of `inference.compare.compare`."""
     runs = None if samples is None else read_sheet(samples)
     if fit is not None and counts is not None:
-        raise InputError("give --fit or --counts, not both")
+        raise InputError("give `fit` or `counts`, not both")
     if fit is None and (runs is None or (counts is None and not runs.columns.isin(QUANTIFICATIONS).any())):
-        raise InputError("--fit is needed, or else --counts and --samples")
+        raise InputError("`fit` is needed, or else `counts` and `samples`")
     if fit is not None:
         from data.store import open_fit, stored_samples
 
@@ -54,5 +54,5 @@ def read_inputs(fit: Any, counts: Any, samples: Any, tx2gene: Path | str | None,
     sources = counts if isinstance(counts, pd.DataFrame) else [Path(path) for path in as_list(counts)]
     table = read_counts(sources, runs, as_path(tx2gene)) if fit is None else from_fit(fit, list(sheet.index))
     if len(empty := sheet.index[~table.counts.any(axis=0)]):
-        raise InputError(f"the sample {first_few(empty)} has no counts: --exclude it")
+        raise InputError(f"the sample {first_few(empty)} has no counts: `exclude` it")
     return Inputs(table, sheet, fit)

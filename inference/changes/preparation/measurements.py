@@ -53,41 +53,41 @@ class Measured(NamedTuple):
 class Usage(NamedTuple):
     """The log odds of an isoform's molecules against the rest of its gene's."""
 
-    own: Measured
+    isoform: Measured
     rest: Measured
 
     @property
     def fragments(self) -> np.ndarray:
         """The mean of the scarcer side, in every library."""
-        scarcer = np.minimum(self.own.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))
-        return np.broadcast_to(scarcer[:, None], self.own.fragments.shape)
+        scarcer = np.minimum(self.isoform.fragments.mean(axis=1), self.rest.fragments.mean(axis=1))
+        return np.broadcast_to(scarcer[:, None], self.isoform.fragments.shape)
 
     @property
     def values(self) -> np.ndarray:
-        return self.own.values - self.rest.values
+        return self.isoform.values - self.rest.values
 
     def expected(self, truth: np.ndarray) -> np.ndarray:
         """The mean of `values` where the log odds are `truth`, given each library's fragments of the gene."""
-        trials = (self.own.fragments + self.rest.fragments) / self.own.overdispersion
-        log_ratio = self.own.log_length - self.rest.log_length
+        trials = (self.isoform.fragments + self.rest.fragments) / self.isoform.overdispersion
+        log_ratio = self.isoform.log_length - self.rest.log_length
         log_odds = truth + log_ratio
-        own = np.log(trials + 1e-9) - np.logaddexp(0, -log_odds)
-        return mean_log_count(own, trials) - mean_log_count(own - log_odds, trials) - log_ratio
+        isoform = np.log(trials + 1e-9) - np.logaddexp(0, -log_odds)
+        return mean_log_count(isoform, trials) - mean_log_count(isoform - log_odds, trials) - log_ratio
 
     def typical(self) -> "Usage":
         """As if every library had the gene's mean fragments."""
-        own, rest = (side.typical()._replace(fragments=side.fragments.mean(axis=1, keepdims=True)) for side in self)
-        return Usage(own, rest)
+        isoform, rest = (side.typical()._replace(fragments=side.fragments.mean(axis=1, keepdims=True)) for side in self)
+        return Usage(isoform, rest)
 
     def error(self, fitted: np.ndarray) -> np.ndarray:
         """Given each library's fragments of the gene."""
-        total = self.own.fragments + self.rest.fragments + self.own.overdispersion
-        log_odds = fitted + self.own.log_length - self.rest.log_length
-        own, rest = (np.log(total) - np.logaddexp(0, sign * log_odds) for sign in (-1, 1))
-        return self.own.error(own - self.own.log_length) + self.rest.error(rest - self.rest.log_length)
+        total = self.isoform.fragments + self.rest.fragments + self.isoform.overdispersion
+        log_odds = fitted + self.isoform.log_length - self.rest.log_length
+        isoform, rest = (np.log(total) - np.logaddexp(0, sign * log_odds) for sign in (-1, 1))
+        return self.isoform.error(isoform - self.isoform.log_length) + self.rest.error(rest - self.rest.log_length)
 
     def rows(self, kept: np.ndarray) -> "Usage":
-        return Usage(self.own.rows(kept), self.rest.rows(kept))
+        return Usage(self.isoform.rows(kept), self.rest.rows(kept))
 
 
 def _overdispersion(excess: np.ndarray, fragments: np.ndarray) -> np.ndarray:
@@ -108,11 +108,11 @@ def measure_rows(table: CountTable) -> Measured:
 
 
 def _odds_variance(
-    own: np.ndarray, rest: np.ndarray, variance: np.ndarray, covariance: np.ndarray, total_variance: np.ndarray
+    isoform: np.ndarray, rest: np.ndarray, variance: np.ndarray, covariance: np.ndarray, total_variance: np.ndarray
 ) -> np.ndarray:
-    """Of log(own / rest), from the `variance` of own, its `covariance` with own + rest, and that sum's variance."""
+    """Of log(isoform / rest), from the isoform's `variance`, its `covariance` with the total, and the total's."""
     rest_variance = total_variance - 2 * covariance + variance
-    return variance / own**2 + rest_variance / rest**2 - 2 * (covariance - variance) / (own * rest)
+    return variance / isoform**2 + rest_variance / rest**2 - 2 * (covariance - variance) / (isoform * rest)
 
 
 def _lengths(counts: np.ndarray, per_fragment: np.ndarray, gene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,7 +161,7 @@ def is_testable(measured: Measured | Usage) -> np.ndarray:
 
 
 def gene_index(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each transcript's gene, and the genes with their names. One of no known gene has its own, with no id."""
+    """Each transcript's gene, and the genes with their names. One of no known gene has one to itself, with no id."""
     gene = number_genes(rows.gene_id)
     first = np.unique(gene, return_index=True)[1]
     return gene, rows[rows.columns.intersection(["gene_id", "gene_name"])].iloc[first].set_index("gene_id")

@@ -18,9 +18,9 @@ def _peak(estimates: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
     width = variance + MIN_WIDTH**2
     squares = (estimates - middle - SHIFTS[:, None].astype(np.float32)) ** 2
     log_density = np.log(np.exp(-squares / (2 * width)) / np.sqrt(width) + 0.5).sum(axis=1) - SHIFTS**2 / 2
-    chance = np.exp(log_density - log_density.max())
-    shift = np.average(SHIFTS, weights=chance)
-    return middle + shift, np.average((SHIFTS - shift) ** 2, weights=chance)
+    probability = np.exp(log_density - log_density.max())
+    shift = np.average(SHIFTS, weights=probability)
+    return middle + shift, np.average((SHIFTS - shift) ** 2, weights=probability)
 
 
 def log_sizes(measured: Measured, design: np.ndarray) -> tuple[np.ndarray, float]:

@@ -35,9 +35,9 @@ def _first_variance(values: np.ndarray, error: np.ndarray, design: np.ndarray) -
     """Of each row (row, 1) beyond its measurement `error`, by moments, drawn towards that of the precise rows."""
     hat = design @ np.linalg.pinv(design)
     degrees = len(design) - design.shape[1]
-    own = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
+    excess = (((values - values @ hat) ** 2).sum(axis=1) - error @ (1 - np.diag(hat))) / degrees
     precise = error.mean(axis=1) <= np.quantile(error.mean(axis=1), 0.3)
-    variance = degrees * own.clip(0) + PRIOR_DEGREES * np.median(own[precise].clip(0))
+    variance = degrees * excess.clip(0) + PRIOR_DEGREES * np.median(excess[precise].clip(0))
     return variance[:, None] / (degrees + PRIOR_DEGREES) + MIN_VARIANCE
 
 
@@ -71,7 +71,9 @@ def _at_one_depth(
     """
     sd = np.sqrt(variance).clip(MIN_SD)
     truth = _null_fit(measured, sd, nuisance)
-    (mean, slope), (typical, typical_slope) = (_response(own, truth, sd) for own in (measured, measured.typical()))
+    (mean, slope), (typical, typical_slope) = (
+        _response(version, truth, sd) for version in (measured, measured.typical())
+    )
     return typical - mean, (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
 
 
@@ -119,5 +121,5 @@ def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Con
             rows.values[part] - fitted.coefficients @ design.T + treatment[part] * fitted.coefficients[:, -1:]
         )
     assumed = 1 / weights.mean(axis=1, keepdims=True)
-    by_library = map(pad_libraries, (values, treatment, np.float32(weights * assumed)))
-    return Contrast(*by_library, *np.float32([(assumed - rows.variance)[:, 0], rows.degrees, rows.level]))
+    by_library = map(pad_libraries, (values, treatment, (weights * assumed).astype(np.float32)))
+    return Contrast(*by_library, *np.array([(assumed - rows.variance)[:, 0], rows.degrees, rows.level], np.float32))

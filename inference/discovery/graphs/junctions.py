@@ -1,4 +1,4 @@
-"""Which unannotated junctions to believe."""
+"""Which unannotated junctions to accept."""
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ def _wobbles(table: pd.DataFrame) -> np.ndarray:
     return reads < WOBBLE_SHARE * strongest
 
 
-def believe(seen: pd.DataFrame, known: pd.DataFrame, bases: np.ndarray, libraries: int) -> pd.DataFrame:
+def accept(seen: pd.DataFrame, known: pd.DataFrame, bases: np.ndarray, libraries: int) -> pd.DataFrame:
     """The `known` junctions and the credible new ones: donor, acceptor, strand and `new`.
 
     A strand comes from the motif, else from the reads.

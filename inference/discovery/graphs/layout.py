@@ -33,8 +33,8 @@ class Known(NamedTuple):
 
     def exons(self, at: int) -> np.ndarray:
         """One transcript's (exon, 2)."""
-        own = slice(self.first_exon[at], self.first_exon[at + 1])
-        return np.c_[self.exon_start[own], self.exon_end[own]]
+        exons = slice(self.first_exon[at], self.first_exon[at + 1])
+        return np.c_[self.exon_start[exons], self.exon_end[exons]]
 
     def take(self, chosen: np.ndarray) -> "Known":
         sizes = np.diff(self.first_exon)[chosen]
@@ -54,10 +54,10 @@ class Known(NamedTuple):
         return pd.DataFrame({"donor": donor, "acceptor": acceptor, "strand": strand}).drop_duplicates()
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     """Bin i is [edge[i], edge[i + 1]). Between two loci lies one bin of neither."""
 
-    lane: int
+    strand_group: int
     edge: np.ndarray
     first_bin: np.ndarray  # (locus,)
     last_bin: np.ndarray  # (locus,) exclusive
@@ -93,7 +93,7 @@ def _cuts(start: np.ndarray, end: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.sort(gaps.sort_values("width").groupby("after").middle.last().to_numpy())
 
 
-def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarray) -> Layout | None:
+def lay_out(strand_group: int, known: Known, junctions: pd.DataFrame, covered: np.ndarray) -> GraphLayout | None:
     """`covered` lists the stretches of BIN bases that hold enough fragments' ends."""
     known = known.take(np.argsort(known.start, kind="stable"))
     junctions = (
@@ -130,10 +130,10 @@ def lay_out(lane: int, known: Known, junctions: pd.DataFrame, covered: np.ndarra
         + spans(np.zeros_like(parts), parts) * np.repeat(size, parts) // np.repeat(parts, parts),
         edge[-1],
     ]
-    return Layout(lane, edge, np.searchsorted(edge, start), np.searchsorted(edge, end), junctions, known)
+    return GraphLayout(strand_group, edge, np.searchsorted(edge, start), np.searchsorted(edge, end), junctions, known)
 
 
-def known_paths(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def known_paths(layout: GraphLayout) -> tuple[np.ndarray, np.ndarray]:
     """The known transcripts' bins, and where each transcript's begin."""
     known = layout.known
     low, high = _nearest(layout.edge, known.exon_start), _nearest(layout.edge, known.exon_end)

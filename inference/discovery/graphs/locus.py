@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.discovery.graphs.layout import Layout, known_paths
+from inference.discovery.graphs.layout import GraphLayout, known_paths
 from inference.discovery.graphs.tally import Tally, add_up
 from models.geometry.events import Graph
 
 MIN_FRAGMENTS = 20  # over all libraries, for a locus to be searched
 
 
-class Locus(NamedTuple):
+class GraphLocus(NamedTuple):
     graph: Graph
     edge: np.ndarray  # (bin + 1,) coordinates
     donor: np.ndarray  # (junction,) the bin that it leaves
@@ -29,7 +29,7 @@ class Locus(NamedTuple):
         return np.concatenate([self.counts[libraries].sum(axis=0, dtype=float), self.phase_counts])
 
 
-def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
+def cut_loci(layout: GraphLayout, tallies: list[Tally]) -> Iterator[GraphLocus]:
     """Those with any fragments."""
     edge = layout.edge
     table = layout.junctions
@@ -38,10 +38,10 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
     acceptor = np.searchsorted(edge, table.acceptor)
     strand = np.array(table.strand, np.int64)
     new = table.new.to_numpy(bool)
-    ends = np.stack([own.ends for own in tallies])
-    junctions = np.stack([own.junctions for own in tallies])
+    ends = np.stack([library.ends for library in tallies])
+    junctions = np.stack([library.junctions for library in tallies])
     pairings, pairing_counts = add_up(
-        *(np.concatenate([getattr(own, name) for own in tallies]) for name in Tally._fields[2:])
+        *(np.concatenate([getattr(library, name) for library in tallies]) for name in Tally._fields[2:])
     )
     paired_junction, side = np.divmod(pairings // bins, 2)
     paired_bin = pairings % bins
@@ -53,12 +53,14 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
         if depth[high] == depth[low]:
             continue
         first, last = np.searchsorted(donor, [low, high])
-        own = np.arange(*np.searchsorted(paired_junction, [first, last]))
-        own = own[(paired_bin[own] >= low) & (paired_bin[own] < high)]
+        pairing = np.arange(*np.searchsorted(paired_junction, [first, last]))
+        pairing = pairing[(paired_bin[pairing] >= low) & (paired_bin[pairing] < high)]
         plain = 2 * (high - low) + last - first
         phased = np.where(new[first:last], new[first:last].cumsum() - 1, -1)
-        phase = np.full((new[first:last].sum(), 2, high - low), plain + len(own), np.int32)
-        phase[phased[paired_junction[own] - first], side[own], paired_bin[own] - low] = plain + np.arange(len(own))
+        phase = np.full((new[first:last].sum(), 2, high - low), plain + len(pairing), np.int32)
+        phase[phased[paired_junction[pairing] - first], side[pairing], paired_bin[pairing] - low] = plain + np.arange(
+            len(pairing)
+        )
         sides = ends[:, :, low:high].sum(axis=(0, 2), dtype=float)
         graph = Graph(
             size=np.diff(edge[low : high + 1]),
@@ -68,18 +70,18 @@ def cut_loci(layout: Layout, tallies: list[Tally]) -> Iterator[Locus]:
             phased=phased,
             phase=phase,
             seen=np.where(sides > 0.8 * sides.max(), 1, sides / sides.max()),
-            lane=layout.lane,
-            events=int(plain + len(own) + 1),
+            strand_group=layout.strand_group,
+            events=int(plain + len(pairing) + 1),
         )
         members = np.arange(*np.searchsorted(known_start, edge[[low, high]]))
         known = [steps[first_step[member] : first_step[member + 1]].clip(low, high - 1) - low for member in members]
         counts = np.concatenate([ends[:, :, low:high].reshape(len(ends), -1), junctions[:, first:last]], axis=1)
-        yield Locus(
+        yield GraphLocus(
             graph,
             edge[low : high + 1],
             donor[first:last] - low,
             counts,
-            np.append(pairing_counts[own], 0),
+            np.append(pairing_counts[pairing], 0),
             known,
             members,
         )

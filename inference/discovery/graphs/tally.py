@@ -9,7 +9,7 @@ from data.alignments.intron_chains import ACCEPTOR, BEFORE, DONOR
 from data.alignments.pairing import LEFT_END, RIGHT_END
 from data.assignment.placement import last_at_or_before
 from data.kernels import kernel
-from inference.discovery.graphs.layout import Layout
+from inference.discovery.graphs.layout import GraphLayout
 from models.geometry.bias import GC_LEVELS
 
 MAX_WEIGHT = 4.0  # of a fragment, or its inverse
@@ -23,16 +23,16 @@ class Tally(NamedTuple):
 
 
 @kernel
-def _strong_shares(rows: Fragments, strong: np.ndarray, out: np.ndarray) -> None:
+def _gc_fractions(rows: Fragments, gc_count: np.ndarray, out: np.ndarray) -> None:
     links = rows.links
     for row in range(len(out)):
         found = bases = 0
         for mate in range(2):
             chain = rows.right_chain[row] if mate else rows.left_chain[row]
             start, end = (rows.right_start[row], rows.end[row]) if mate else (rows.start[row], rows.left_end[row])
-            while end < len(strong):
+            while end < len(gc_count):
                 begin = links[chain, ACCEPTOR] if chain else start
-                found = found + int(np.uint16(strong[end] - strong[begin]))
+                found = found + int(np.uint16(gc_count[end] - gc_count[begin]))
                 bases = bases + end - begin
                 if not chain:
                     break
@@ -40,11 +40,11 @@ def _strong_shares(rows: Fragments, strong: np.ndarray, out: np.ndarray) -> None
         out[row] = min(found * (GC_LEVELS - 1) // bases, GC_LEVELS - 1) if bases else GC_LEVELS // 2
 
 
-def gc_weights(rows: Fragments, strong: np.ndarray, gc_bias: np.ndarray) -> np.ndarray:
-    """Each fragment's share over its GC bias, judged from its reads. `strong` counts G and C along the chromosome."""
-    if len(strong) < 2:
+def gc_weights(rows: Fragments, gc_count: np.ndarray, gc_bias: np.ndarray) -> np.ndarray:
+    """Each fragment's share over its GC bias, judged from its reads. `gc_count` counts G and C along the chromosome."""
+    if len(gc_count) < 2:
         return rows.share
-    _strong_shares(rows, strong, level := np.empty(len(rows.start), np.int64))
+    _gc_fractions(rows, gc_count, level := np.empty(len(rows.start), np.int64))
     return rows.share / gc_bias.clip(1 / MAX_WEIGHT, MAX_WEIGHT).astype(np.float32)[level]
 
 
@@ -89,12 +89,12 @@ def _tally(
     return used
 
 
-def tally(rows: Fragments, chosen: np.ndarray, weight: np.ndarray, layout: Layout) -> Tally:
+def tally(rows: Fragments, chosen: np.ndarray, weight: np.ndarray, layout: GraphLayout) -> Tally:
     """Of the `chosen` rows."""
     keys = layout.junctions.donor.to_numpy(np.int64) << 32 | layout.junctions.acceptor.to_numpy(np.int64)
     keys = np.append(keys, np.iinfo(np.int64).max)
-    own = rows.links[:, DONOR].astype(np.int64) << 32 | rows.links[:, ACCEPTOR]
-    junction_of = np.where(keys[at := np.searchsorted(keys, own)] == own, at, -1)
+    link_keys = rows.links[:, DONOR].astype(np.int64) << 32 | rows.links[:, ACCEPTOR]
+    junction_of = np.where(keys[at := np.searchsorted(keys, link_keys)] == link_keys, at, -1)
     new = np.array(layout.junctions.new, bool)
     room = len(chosen) // 4 + 1024
     while True:
