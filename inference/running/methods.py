@@ -145,7 +145,7 @@ def _label(model: Any) -> str:
         named = model if inspect.isroutine(model) else type(model)
         return f"{named.__module__}:{named.__qualname__}"
     settings = model.keywords if isinstance(model, partial) else vars(model)
-    plain = [f"{name}={value!r}" for name, value in settings.items() if isinstance(value, int | float | dict)]
+    plain = [f"{name}={value!r}" for name, value in settings.items() if isinstance(value, int | float)]
     return f"{type(model).__name__}({', '.join([_label(inner), *plain])})"
 
 

@@ -111,7 +111,8 @@ class Workers(NamedTuple):
             return
         from loky import ProcessPoolExecutor
 
-        settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
+        # A process grows as it loads programs, which loky would take for a leak.
+        settings = ONE_THREAD | {"JAX_PLATFORMS": "cpu", "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
         pool = ProcessPoolExecutor(min(self.threads, MAX_PROCESSES), timeout=IDLE_SECONDS, env=settings)
         try:
             yield self._replace(submit=pool.submit, device=None) if has_our_models(pool.submit, modules) else self

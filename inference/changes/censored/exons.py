@@ -86,5 +86,5 @@ def read_genes(fit: xr.DataTree, samples: pd.Index) -> list[Exons]:
     if not (genes := list(gene_exons(fit, samples, reach))):
         raise InputError("no gene has enough fragments for the censored model")
     if np.isnan(fit["exons"].gc.values).all():
-        log.info("The fit had no `genome`, so the censored model leaves out its GC terms")
+        log.info("The fit had no genome, so the censored model leaves out its GC terms")
     return genes
