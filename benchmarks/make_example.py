@@ -11,9 +11,9 @@ import pandas as pd
 from data.annotation.loci import make_loci
 from data.annotation.transcripts import read_annotation
 from data.example import EXAMPLE
-from design.libraries import write_library
+from design.future.libraries import write_library
+from design.future.reads import exon_bias
 from design.proposals import Proposal
-from design.reads import exon_bias
 from models.geometry.bias import MAX_DISTANCE, gamma_lengths, no_bias
 
 GENES, FRAGMENTS = 40, 12_000

@@ -6,13 +6,13 @@ import pandas as pd
 
 from data.errors import InputError
 from design import report_text
-from design.checks import check_pilot
-from design.decisions import Goals, choose, require_affordable, weigh_designs
-from design.forecasts import CALLS, call_table, share_tables
-from design.pilot import Pilot
-from design.pilot_posterior import Effects, fit_pilot
+from design.forecasting.checks import check_pilot
+from design.forecasting.decisions import Goals, choose, require_affordable, weigh_designs
+from design.forecasting.forecasts import CALLS, call_table, share_tables
+from design.future.samples import Analysis, reused
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import Effects, fit_pilot
 from design.proposals import Proposal
-from design.samples import Analysis, reused
 from inference.running.methods import Method
 from inference.running.results import Result
 from inference.running.workers import Workers

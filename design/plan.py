@@ -115,10 +115,10 @@ def plan(
         if not holds:
             raise InputError(message)
 
-    from design.decisions import Goals
+    from design.forecasting.decisions import Goals
+    from design.future.samples import Analysis
     from design.pipeline import make_plan
     from design.report import of_plan
-    from design.samples import Analysis
     from design.study import propose, read_pilot, stated_effects
     from inference.running.methods import choose_methods, record
     from inference.running.output import deliver, staged

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from design.pilot import Pilot
-from design.pilot_posterior import Effects
-from design.samples import Analysis
+from design.future.samples import Analysis
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import Effects
 from inference.changes.effects import LEVEL
 
 RULES = {

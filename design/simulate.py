@@ -65,7 +65,7 @@ def simulate(
     """
     facts = provenance("simulate", locals())
 
-    from design.libraries import write_study
+    from design.future.libraries import write_study
     from design.report import of_simulation
     from design.study import propose, read_pilot, stated_effects
     from inference.running.methods import choose_methods, record

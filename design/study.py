@@ -8,8 +8,8 @@ import numpy as np
 from data.annotation.transcripts import read_annotation
 from data.errors import InputError
 from design.options import DEFAULT_CHANGED, DEFAULT_FOLD
-from design.pilot import Pilot, real_pilot, typical_pilot
-from design.pilot_posterior import Effects
+from design.pilots.pilot import Pilot, real_pilot, typical_pilot
+from design.pilots.pilot_posterior import Effects
 from design.proposals import Proposal, make_proposals
 from inference.changes.preparation.inputs import read_inputs
 from inference.running.command import as_list

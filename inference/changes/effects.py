@@ -26,9 +26,8 @@ def mix(ways: EffectPosterior) -> EffectPosterior:
     weights = (ways.probability + 1e-30) / (ways.probability + 1e-30).sum(axis=-1, keepdims=True)
     mean = (weights * ways.mean).sum(axis=-1)
     variance = (weights * (ways.variance + (ways.mean - mean[..., None]) ** 2)).sum(axis=-1)
-    return EffectPosterior(
-        ways.probability.sum(axis=-1).clip(0, 1), mean, variance, (weights * ways.beyond).sum(axis=-1)
-    )
+    beyond = 1 - (weights * (1 - ways.beyond)).sum(axis=-1)  # so that rounding leaves a certainty at 1
+    return EffectPosterior(ways.probability.sum(axis=-1).clip(0, 1), mean, variance, beyond)
 
 
 def q_values(probability: np.ndarray) -> np.ndarray:

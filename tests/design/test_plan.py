@@ -9,11 +9,11 @@ from data.annotation.loci import make_loci
 from data.annotation.transcripts import read_annotation
 from data.errors import InputError
 from data.example import EXAMPLE
-from design.decisions import winning_ranges
-from design.libraries import write_library
+from design.forecasting.decisions import winning_ranges
+from design.future.libraries import write_library
+from design.future.reads import exon_bias, fragmentation
 from design.plan import load, plan
 from design.proposals import Proposal
-from design.reads import exon_bias, fragmentation
 from design.simulate import simulate
 from inference.compare import compare
 from inference.fit import fit

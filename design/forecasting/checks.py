@@ -5,11 +5,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from data.groups import totals
-from design.pilot import Pilot
-from design.pilot_posterior import PilotPosterior
-from design.predictive import MAX_MEAN, simulate_levels
-from design.samples import Analysis, unstructured
-from design.truth import draw_truth
+from design.future.predictive import MAX_MEAN, simulate_levels
+from design.future.samples import Analysis, unstructured
+from design.future.truth import draw_truth
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import PilotPosterior
 from inference.changes.libraries import library_table
 from inference.changes.preparation.least_squares import residuals
 from inference.changes.preparation.tables import Tables

@@ -12,7 +12,8 @@ from data.errors import InputError, first_few, require_choice
 from data.groups import totals
 from data.store import mean_position_bias
 from data.tables.count_tables import CountTable
-from design.isoforms import (
+from design.options import TYPICAL_SDS
+from design.pilots.isoforms import (
     EXPRESSED,
     LEVEL_SD,
     TYPICAL_FRAGMENT,
@@ -21,7 +22,6 @@ from design.isoforms import (
     fitted_isoforms,
     guessed_isoforms,
 )
-from design.options import TYPICAL_SDS
 from inference.changes.formulas.design import Design, make_design
 from inference.changes.preparation.inputs import Inputs
 from models.geometry.bias import Bias, gamma_lengths, no_bias

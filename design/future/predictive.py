@@ -5,13 +5,13 @@ import pandas as pd
 
 from data.groups import summing
 from data.tables.count_tables import CountTable
-from design.calibration import variance_inflation
-from design.expression import Latent, draw_noise
-from design.pilot import Pilot
-from design.pilot_posterior import PilotPosterior
+from design.future.calibration import variance_inflation
+from design.future.expression import Latent, draw_noise
+from design.future.samples import Analysis
+from design.future.truth import Truth
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
-from design.samples import Analysis
-from design.truth import Truth
 
 BATCH_SD = 0.2  # of a batch's effect on a gene's log expression
 MAX_MEAN = 1e12  # fragments; NumPy's Poisson draws take no gene with a million times that

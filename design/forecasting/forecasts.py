@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from design.calls import forecast_calls
-from design.pilot import Pilot
-from design.pilot_posterior import PilotPosterior
+from design.forecasting.calls import forecast_calls
+from design.forecasting.shares import MAX_LIBRARIES, forecast_shares
+from design.future.samples import Analysis
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
-from design.samples import Analysis
-from design.shares import MAX_LIBRARIES, forecast_shares
 from inference.running.methods import Method
 from inference.running.workers import Shared, Workers
 

@@ -5,10 +5,10 @@ import pandas as pd
 
 from data.annotation.loci import Loci, make_loci
 from data.groups import shares, totals
-from design.fragments import draw_site, path_geometry
-from design.isoforms import Isoforms
+from design.future.fragments import draw_site, path_geometry
+from design.future.reads import fragmentation
+from design.pilots.isoforms import Isoforms
 from design.proposals import Proposal
-from design.reads import fragmentation
 from inference.abundance.chunks import make_chunks
 from inference.abundance.estimates import fit_pooled, fit_unpooled, survey_chunk
 from inference.abundance.studies.counts import Counts

@@ -12,16 +12,16 @@ from data.annotation.loci import make_loci
 from data.annotation.transcripts import Annotation
 from data.annotation.writing import write_gtf
 from data.errors import InputError
-from design.expression import draw_from_prior
-from design.fragments import draw_site, exon_geometry, piece_windows
-from design.isoforms import Isoforms
-from design.pilot import Pilot
-from design.pilot_posterior import Effects, PilotPosterior, fit_pilot
-from design.predictive import simulate_levels
+from design.future.expression import draw_from_prior
+from design.future.fragments import draw_site, exon_geometry, piece_windows
+from design.future.predictive import simulate_levels
+from design.future.reads import ExonBias, draw_fragments, exon_bias
+from design.future.samples import Analysis, unstructured
+from design.future.truth import Truth, draw_truth
+from design.pilots.isoforms import Isoforms
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import Effects, PilotPosterior, fit_pilot
 from design.proposals import Proposal
-from design.reads import ExonBias, draw_fragments, exon_bias
-from design.samples import Analysis, unstructured
-from design.truth import Truth, draw_truth
 from inference.engines.batching import take
 from inference.running.methods import Method
 from inference.running.workers import Shared, Workers

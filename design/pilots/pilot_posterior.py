@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from data.errors import InputError
-from design.calibration import shared_dispersion
-from design.pilot import Pilot
+from design.future.calibration import shared_dispersion
+from design.pilots.pilot import Pilot
 from inference.changes.default import first_priors, learn_variances
 from inference.changes.effects import EffectPosterior
 from inference.changes.patterns import fit_gaga, grouped
@@ -41,7 +41,7 @@ class PilotPosterior(NamedTuple):
     tables: Tables | None  # None if there is no pilot
     by_name: dict[str, TablePosterior]
     gene: np.ndarray  # of each of the pilot's rows; a row is a gene by itself if no other is known
-    shared_dispersion: float  # as `design.calibration` has it
+    shared_dispersion: float  # as `design.future.calibration` has it
     stated: Effects | None
 
     @property

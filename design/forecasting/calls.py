@@ -8,12 +8,12 @@ import pandas as pd
 from data.errors import InputError
 from data.groups import totals
 from data.tables.count_tables import CountTable
-from design.pilot import Pilot
-from design.pilot_posterior import PilotPosterior
-from design.predictive import simulate_counts
+from design.future.predictive import simulate_counts
+from design.future.samples import Analysis, design_matrix, new_samples
+from design.future.truth import Truth, draw_truth
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
-from design.samples import Analysis, design_matrix, new_samples
-from design.truth import Truth, draw_truth
 from inference.changes.default import fit_default
 from inference.changes.effects import LEVEL
 from inference.changes.formulas.design import Design

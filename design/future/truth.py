@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from data.groups import shares, totals
-from design.calibration import Inflation, pilot_inflation
-from design.expression import Latent, draw_from_prior, random_seeds
-from design.pilot import Pilot
-from design.pilot_posterior import PilotPosterior, TablePosterior
+from design.future.calibration import Inflation, pilot_inflation
+from design.future.expression import Latent, draw_from_prior, random_seeds
+from design.pilots.pilot import Pilot
+from design.pilots.pilot_posterior import PilotPosterior, TablePosterior
 from inference.changes.default import integrator, learn_effects, with_any_effect
 from inference.changes.preparation.measurements import Measured
 from inference.changes.preparation.rows import with_noisier_estimate

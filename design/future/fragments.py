@@ -10,7 +10,7 @@ import numpy as np
 from data.annotation.loci import Loci, cells
 from data.groups import shares
 from data.ragged import offsets, owners, spans
-from design.expression import random_seeds
+from design.future.expression import random_seeds
 from inference.abundance.allocation import SITE
 from inference.abundance.chunks import Chunk, make_chunks
 from inference.abundance.studies.counts import Counts

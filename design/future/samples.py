@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from design.pilot import Pilot
+from design.pilots.pilot import Pilot
 from design.proposals import Proposal
 from inference.running.methods import Method
 

@@ -1,0 +1,1 @@
+"""Future data analysed as real data would be, and the designs scored."""

@@ -1,0 +1,1 @@
+"""Truths, samples, counts and reads of a proposed experiment, drawn from the models."""
