@@ -6,7 +6,9 @@ SIM is a folder of the simulator's. Each run of ours reads the BAMs afresh.
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from common import FEATURE_COUNTS, HERE, dispatch, linked_sheet, timed, truth
@@ -61,6 +63,32 @@ def example(out: Path) -> None:
     _say("--help", sys.executable, "-m", FIT, "--help")
 
 
+def with_jax_cache(out: Path) -> None:
+    """OUT: fit the example, with JAX's persistent cache in place of ours."""
+    import jax
+
+    from inference.engines import compiling
+    from inference.fit import fit
+
+    def build(_: str, __: object, trace: Callable[[], compiling.Traced], ___: object) -> object:
+        with compiling._tracing():
+            lowered = trace().lower_batch()
+        return lowered.compile(compiling.CPU_OPTIONS)
+
+    jax.config.update("jax_compilation_cache_dir", str(out / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with patch.object(compiling, "_build", build):
+        fit(example=True, out=out / "fit", threads=1)
+
+
+def caches(out: Path) -> None:
+    """OUT: the example's fit on one thread, twice under each cache of programs."""
+    _ours("our cache", FIT, out / "fit", 2, example=True, threads=1)
+    for name in ("JAX's cache", "JAX's cache, again"):
+        shutil.rmtree(out / "fit")
+        _say(name, sys.executable, __file__, "with_jax_cache", out)
+
+
 def read(sheet: Path, out: Path) -> None:
     """SHEET OUT: only turn the BAMs into evidence."""
     shutil.rmtree(out / "evidence", ignore_errors=True)
@@ -101,7 +129,7 @@ def cohort(sim: Path, out: Path) -> None:
 
 
 def study(sim: Path, out: Path) -> None:
-    """SIM OUT: fit on 3 v 3, and then compare, a plan of 12 designs, and simulate."""
+    """SIM OUT, with 3 replicates: fit on 3 v 3, and then compare, a plan of 12 designs, and simulate."""
     _ours("fit", FIT, out / "fit", **_inputs(sim, out, 6))
     _ours("compare", COMPARE, out / "compare", 2, fit=out / "fit")
     grid = {"replicates": [3, 6, 12], "fragments": [1e7, 3e7], "read_length": [50, 100]}
@@ -147,4 +175,6 @@ def censored(gtf: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    dispatch(example, read, fit, devices, growth, cohort, study, nuts, discover, compare, censored)
+    dispatch(
+        example, with_jax_cache, caches, read, fit, devices, growth, cohort, study, nuts, discover, compare, censored
+    )
