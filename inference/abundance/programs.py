@@ -232,6 +232,11 @@ def _family(_: Any, locus: Locus, *__: Any, model: Model, **___: Any) -> tuple[i
 
 fit = batched(_fit, double=True, static=("model",), family=_family)
 survey = batched(_survey, double=True, static=("model",), family=_family)
-draw = batched(_draw, double=False, static=("draws", "model"), family=_family)
 sample = batched(_sample, double=True, static=("draws", "options", "model"), family=_family)
 check = batched(_check, double=True, static=("model",))
+
+
+def draw(*arguments: Any, model: Model, **options: Any) -> tuple[Array, Array]:
+    """`_draw` for a chunk. Only the stock model is known to keep its accuracy in single precision."""
+    program = batched(_draw, double=model is not stock_model, static=("draws", "model"), family=_family)
+    return program(*arguments, model=model, **options)

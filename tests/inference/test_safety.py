@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 
 from data.errors import InputError, require_file
 from data.example import EXAMPLE
-from design import forecasts
+from design.forecasting import forecasts
 from design.plan import plan
 from inference.compare import compare, load
 from inference.fit import fit
