@@ -151,7 +151,8 @@ def run(parser: Parser, function: Callable[..., Any]) -> None:
     """Call `function` with the command line's options. A fault in them or in a file is one line and exit 1."""
     options = vars(parser.parse_args())
     configure_process()
-    sys.path.append(str(Path.cwd()))  # for --model. It comes last, so that it hides no package
+    if "model" in options:
+        sys.path.append(str(Path.cwd()))  # last, so that it hides no package
     log = logging.getLogger("isopyro")
     log.addHandler(handler := logging.StreamHandler())
     handler.setFormatter(_WithFlags(parser))

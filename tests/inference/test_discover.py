@@ -54,6 +54,16 @@ def test_blasso_finds_no_false_isoform_and_all_that_differ_by_their_genes_one_ev
     assert len(plots.sparsity_path(result).axes[0].lines) >= 2
 
 
+@pytest.mark.parametrize("method", ["map", "blasso"])
+def test_the_example_lacks_at_most_the_isoform_whose_start_is_in_doubt(method, tmp_path):
+    result = discover(example=True, method=method, genes="EX11", min_confidence=0.3, out=tmp_path)
+    found, complete = chains(tmp_path / "annotation.gtf"), chains(EXAMPLE / "annotation.gtf")
+    new = result.isoforms.query("status == 'new'")
+    assert {"G11", "G12", "G13"} <= set(new.gene_id[new.difference.str.contains("skipped exon")])
+    assert {complete[chain] for chain in set(complete) - set(found)} <= {"TX12.2"}
+    assert method == "blasso" or len(new) == 3
+
+
 def test_the_examples_skipped_exons_are_found_and_fitted(tmp_path, truth):
     new = discover(example=True, out=tmp_path).isoforms.query("status == 'new'")
     assert sorted(new.gene_id) == ["G11", "G12", "G13"] and new.difference.str.startswith("skipped exon").all()
