@@ -21,6 +21,7 @@ from inference.engines.simulate import simulate
 from inference.learning.priors import default_priors, unpooled_priors
 from inference.running.methods import Method
 from models.arrays import Array, Locus
+from models.geometry.paths import same_sets
 from models.geometry.weights import Classes
 from models.priors import AbundancePriors
 
@@ -54,13 +55,10 @@ class Geometry(NamedTuple):
 def path_geometry(loci: Loci, first_class: np.ndarray, weights: np.ndarray) -> Geometry:
     """From classes of exon paths. A window is as long as its greatest effective length."""
     row, isoform = cells(loci, first_class)
-    locus, signature = owners(first_class), np.zeros(first_class[-1], np.int64)
-    np.add.at(
-        signature, row, np.random.default_rng(0).integers(1 << 40, size=len(loci.length))[isoform] * (weights > 0)
-    )
-    kinds, window = np.unique(locus << 44 | signature % (1 << 44), return_inverse=True)
-    first_window = np.searchsorted(kinds >> 44, np.arange(len(first_class)))
-    first_cell = offsets(np.diff(loci.first_isoform)[kinds >> 44])
+    locus = owners(first_class)
+    window_locus, window = same_sets(locus, row[weights > 0], isoform[weights > 0])
+    first_window = np.searchsorted(window_locus, np.arange(len(first_class)))
+    first_cell = offsets(np.diff(loci.first_isoform)[window_locus])
     exposure = np.bincount(first_cell[window[row]] + isoform - loci.first_isoform[locus[row]], weights, first_cell[-1])
     loci = loci._replace(first_window=first_window, window_bases=np.maximum.reduceat(exposure, first_cell[:-1]))
     return Geometry(loci, first_class, weights, window, exposure)

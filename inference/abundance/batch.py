@@ -11,7 +11,7 @@ from inference.abundance.chunks import make_chunks
 from inference.abundance.estimates import Estimates, estimate_chunk, survey_chunk
 from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
-from inference.learning.priors import PriorEvidence, StudyPriors, default_priors
+from inference.learning.priors import PriorEvidence, StudyPriors
 
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
 
@@ -32,10 +32,11 @@ class FittedBatch(NamedTuple):
     chains: list[Chains]
 
 
-def survey_batch(study: Study, settings: FitSettings, rows: np.ndarray, number: int) -> list[PriorEvidence]:
+def survey_batch(
+    study: Study, priors: StudyPriors, settings: FitSettings, rows: np.ndarray, number: int
+) -> list[PriorEvidence]:
     loci, counts, *_ = study.batch(rows)
     chunks = make_chunks(loci, counts, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1)
-    priors = default_priors(settings.method.priors, len(counts))
     return [survey_chunk(chunk, settings.method.model, priors) for chunk in chunks]
 
 

@@ -65,7 +65,8 @@ def fit_pooled(unpooled: Unpooled, model: Model) -> Fit:
 def survey_chunk(chunk: Chunk, model: Model, study: StudyPriors) -> PriorEvidence:
     """What the chunk's loci, each taken once, say of the priors."""
     _, _, fitted, survey = fit_unpooled(chunk.locus, model, study, pool=True)
-    needed = fitted.parameters[SITE], fitted.assigned, survey.variance_evidence, survey.spread_evidence
+    needed = fitted.parameters[SITE], survey.variance, survey.covariance, fitted.assigned
+    needed += survey.variance_evidence, survey.spread_evidence
     locus, (log_abundance, *others) = take((chunk.locus, jax.device_get(needed)), slice(chunk.distinct))
     return prior_evidence(locus, np.exp(log_abundance), *others)
 

@@ -16,13 +16,18 @@ from inference.learning.priors import StudyPriors, default_priors, learn_priors,
 from inference.running.methods import record
 from inference.running.workers import Shared, Workers
 
+PRIOR_ROUNDS = 2  # the first fits the pilot under default priors, which leave their mark on what it learns
+
 
 def _learn_priors(study: Study, libraries: int, settings: FitSettings, workers: Workers) -> StudyPriors:
     pilot = batch_rows(study.annotation, study.depth, libraries, pilot_rows(study.annotation, study.depth))
-    surveys = workers.map("Learning priors", survey_batch, Shared(study), Shared(settings), pilot, range(len(pilot)))
-    prior_evidence = [part for survey in surveys for part in survey]
-    stated = settings.method.priors
-    return learn_priors(stated, prior_evidence) if prior_evidence else default_priors(stated, libraries)
+    priors = default_priors(settings.method.priors, libraries)
+    for _ in range(PRIOR_ROUNDS):
+        shared = map(Shared, (study, priors, settings))
+        surveys = workers.map("Learning priors", survey_batch, *shared, pilot, range(len(pilot)))
+        if prior_evidence := [part for survey in surveys for part in survey]:
+            priors = learn_priors(settings.method.priors, prior_evidence)
+    return priors
 
 
 def _learned(priors: StudyPriors, libraries: int) -> dict[str, Any]:

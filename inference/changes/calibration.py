@@ -40,14 +40,18 @@ def cautious(weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
+def moderated_t(rows: Contrast, priors: ChangePriors) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's estimate, and its standard error with the variance drawn towards the typical one."""
+    estimate, information, squares = rows.least_squares()
+    usual = priors.degrees * (priors.variance_at(rows.level) + rows.error)
+    return estimate, np.sqrt((squares + usual) / (rows.degrees + priors.degrees) / information)
+
+
 def simes(rows: Contrast, priors: ChangePriors) -> float:
     """The p-value of no change anywhere, from moderated t statistics."""
-    estimate, information, squares = rows.least_squares()
-    usual = priors.variance_at(rows.level)
-    noise = (squares + priors.degrees * (usual + rows.error)) / (rows.degrees + priors.degrees)
-    score = np.abs(estimate) * np.sqrt(information / noise)
+    score = np.abs(np.divide(*moderated_t(rows, priors)))
     # The measurement error is known, so it adds to the degrees of freedom.
-    degrees = rows.degrees + priors.degrees * (1 + rows.error / usual) ** 2
+    degrees = rows.degrees + priors.degrees * (1 + rows.error / priors.variance_at(rows.level)) ** 2
     top = np.argsort(-score)[:SIMES_ROWS]
     p_values = np.sort(2 * stdtr(degrees[top], -score[top]))
     return min((p_values * len(score) / np.arange(1, len(top) + 1)).min(), 1.0)

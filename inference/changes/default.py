@@ -89,12 +89,8 @@ def learn_variances(method: Method, rows: Contrast) -> ChangePriors:
 
 def _visible(rows: Contrast, priors: ChangePriors) -> np.ndarray:
     """Which sizes stand out of the noise. Smaller ones cannot be told from a slight misfit of that noise."""
-    _, information, squares = rows.least_squares()
-    usual = priors.degrees * (priors.variance_at(rows.level) + rows.error)
-    uncertainty = (squares + usual) / (rows.degrees + priors.degrees) / information
-    return np.abs(priors.sizes) >= min(
-        MIN_SIZE * np.sqrt(np.quantile(uncertainty, 0.25)), 1, np.abs(priors.sizes).max()
-    )
+    error = np.quantile(calibration.moderated_t(rows, priors)[1], 0.25)
+    return np.abs(priors.sizes) >= min(MIN_SIZE * error, 1, np.abs(priors.sizes).max())
 
 
 def learn_effects(method: Method, rows: Contrast, priors: ChangePriors, for_calls: bool = True) -> ChangePriors:

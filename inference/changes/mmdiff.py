@@ -6,6 +6,7 @@ from scipy.special import logit
 
 from inference.changes.effects import calls
 from inference.changes.programs import Integrator, posteriors
+from inference.engines.batching import repeated
 from inference.engines.padding import pad_libraries
 from inference.learning.hyperparameters import filled
 from inference.running.methods import Method
@@ -16,8 +17,7 @@ from models.priors import MMDiffPriors
 def observations(values: np.ndarray, error: np.ndarray, design: np.ndarray) -> Observations:
     """Rows as the model takes them, from `values` and `error` (row, library) and their one `design`."""
     shared = pad_libraries(design, axis=0), pad_libraries(np.ones(len(design)))
-    repeated = (np.broadcast_to(array, (len(values), *array.shape)) for array in shared)
-    return Observations(pad_libraries(values), pad_libraries(error), *repeated)
+    return Observations(pad_libraries(values), pad_libraries(error), *repeated(shared, len(values)))
 
 
 def fit_mmdiff(method: Method, rows: Observations, threshold: float = 0.0) -> tuple[pd.DataFrame, MMDiffPriors]:

@@ -11,7 +11,7 @@ from numpyro import handlers
 
 from data.errors import InputError
 from inference.changes.programs import Integrator, RowPosteriors, learn, posteriors
-from inference.engines.batching import take
+from inference.engines.batching import repeated, take
 from inference.engines.integrate import about_modes, integrate
 from inference.engines.model import Model, latent_sites
 from inference.engines.padding import pad_libraries
@@ -47,8 +47,7 @@ def grouped(values: np.ndarray, group: np.ndarray, contrast: tuple[int, int], po
         values = values + 1 - values.min()
     units = np.eye(group.max() + 1)
     shared = pad_libraries(units[group], axis=0), units[contrast[0]] - units[contrast[1]]
-    repeated = (np.broadcast_to(array, (len(values), *array.shape)) for array in shared)
-    return Groups(pad_libraries(values, fill=1), *repeated)
+    return Groups(pad_libraries(values, fill=1), *repeated(shared, len(values)))
 
 
 def _moments(rows: Groups) -> tuple[np.ndarray, np.ndarray, int]:

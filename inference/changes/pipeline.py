@@ -50,11 +50,12 @@ def _expression(inputs: Inputs, tables: Tables, design: Design, settings: Compar
     from inference.engines.batching import take
 
     name, table = next(iter(tables.by_name.items()))
-    chosen = np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested])
-    sampler = _sampler(inputs, settings, chosen) if settings.genes else None
+    if settings.genes:
+        chosen = np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested])
+        sampler = _sampler(inputs, settings, chosen)
     support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
     found, chains = call_changes(settings.method, tables, design, np.log(settings.fold), support), None
-    if sampler:
+    if settings.genes:
         rows, ids = take(found.rows[name], chosen), table.labels.index[table.tested][chosen]
         chains = sampler.sample(settings.method.model, rows, found.priors[name], ids, name[:-1])
         for group in chains.children.keys() & {"posterior", "prior"}:

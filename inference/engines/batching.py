@@ -91,6 +91,11 @@ def take(arrays: Any, rows: np.ndarray | slice | int) -> Any:
     return jax.tree.map(itemgetter(rows), arrays)
 
 
+def repeated(arrays: Any, count: int) -> Any:
+    """A tree of NumPy arrays with a new first axis, along which they are the same."""
+    return jax.tree.map(lambda array: np.broadcast_to(array, (count, *array.shape)), arrays)
+
+
 def stack(trees: Iterable[Any]) -> Any:
     """Alike trees of arrays as one, with a new first axis."""
     return jax.tree.map(lambda *values: np.stack(values), *trees)

@@ -66,6 +66,11 @@ def _compile(member: Any, lower_batch: Callable[[], Any], device: Any) -> Any:
     return pickle.dumps(serialize(program))
 
 
+def _link(key: str, target: bytes) -> None:
+    if recall(key) != target:
+        keep(key, target)
+
+
 def _build(shapes: str, family: Hashable, trace: Callable[[], Traced], device: Any) -> Any:
     """From the cache, if it can be found there.
 
@@ -82,9 +87,9 @@ def _build(shapes: str, family: Hashable, trace: Callable[[], Traced], device: A
             stamp = TRACED.setdefault(family, recall(digest(name, "stamp")) or name.encode())
     if (content := recall(name)) is None and isinstance(content := _compile(member, lower_batch, device), bytes):
         keep(name, content)
-    for key, value in {digest(name, "stamp"): stamp, digest(stamp, shapes): name.encode()}.items() if stamp else ():
-        if recall(key) != value:
-            keep(key, value)
+    if stamp:
+        _link(digest(name, "stamp"), stamp)
+        _link(digest(stamp, shapes), name.encode())
     return content
 
 

@@ -59,9 +59,19 @@ def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
 
 
 def prior_evidence(
-    locus: Locus, abundance: np.ndarray, assigned: np.ndarray, of_variance: np.ndarray, of_spread: np.ndarray
+    locus: Locus,
+    abundance: np.ndarray,
+    variance: np.ndarray,
+    covariance: np.ndarray,
+    assigned: np.ndarray,
+    of_variance: np.ndarray,
+    of_spread: np.ndarray,
 ) -> PriorEvidence:
-    """From a chunk's unpooled `abundance` and `assigned` fragments (locus, library, isoform), and its log evidence."""
+    """From a chunk's unpooled fit, in arrays (locus, library, isoform), and its log evidence.
+
+    `variance` is of log abundance, and `covariance` of that with the gene's total. Uncertain shares are estimated
+    as more even than they are, so their variances count towards their squares.
+    """
     is_gene, isoforms = locus.spliced.any(axis=2), locus.spliced.sum(axis=2)
 
     def by_gene(values: np.ndarray, members: np.ndarray) -> np.ndarray:
@@ -69,9 +79,15 @@ def prior_evidence(
 
     total = np.where(by_gene(assigned, locus.spliced) >= DEEP, by_gene(abundance, locus.spliced), np.nan)
     unspliced = by_gene(abundance, locus.unspliced)
+
+    def summed(values: np.ndarray, power: int) -> np.ndarray:
+        return by_gene(abundance**power * values, locus.spliced) / total**power
+
+    squares = summed(np.ones(1), 2)
+    scatter = summed(variance, 2) + (squares * summed(covariance, 1) - 2 * summed(covariance, 2)) / total
     return PriorEvidence(
         isoforms=isoforms[is_gene],
-        dominance=by_gene(abundance**2, locus.spliced) / total**2,
+        dominance=np.minimum(squares + scatter, 1),
         unspliced_level=np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
         variance_evidence=of_variance,
         spread_evidence=of_spread[isoforms > 1],

@@ -90,23 +90,28 @@ def path_rates(loci: Loci, tags: np.ndarray, cutting: Fragmentation, read_length
     return Paths(out.key[first], out.isoform[first], np.bincount(row, out.rate[:used]))
 
 
+def same_sets(locus: np.ndarray, row: np.ndarray, item: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Group the rows of each locus that have the same set of items. `locus` is by row, and `item` by entry of `row`.
+
+    Return each group's locus, in order, and each row's group.
+    """
+    signature = np.zeros(len(locus), np.int64)
+    np.add.at(signature, row, np.random.default_rng(0).integers(1 << 40, size=item.max() + 1)[item])
+    kinds, group = np.unique(locus << 44 | signature % (1 << 44), return_inverse=True)
+    return kinds >> 44, group
+
+
 def path_classes(loci: Loci, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
     """Paths that fit the same isoforms about equally well, summed: the loci's first classes, and their cells of W."""
     paths = Paths(*(field[paths.rate > 0] for field in paths))
-    path = np.unique(paths.key, return_inverse=True)[1]
-    best = np.zeros(path.max() + 1)
-    signature = np.zeros(path.max() + 1, np.int64)
+    _, first, path = np.unique(paths.key, return_index=True, return_inverse=True)
+    best = np.zeros(len(first))
     np.maximum.at(best, path, paths.rate)
     level = np.minimum(np.log2(best[path] / paths.rate).round(), LEVELS).astype(int)
-    np.add.at(
-        signature,
-        path,
-        np.random.default_rng(0).integers(1 << 40, size=(len(loci.length), LEVELS + 1))[paths.isoform, level],
-    )
     locus = np.searchsorted(loci.first_isoform, paths.isoform, "right") - 1
     isoforms = np.diff(loci.first_isoform)
-    kinds, member = np.unique(locus << 44 | signature[path] % (1 << 44), return_inverse=True)
-    first_class = np.searchsorted(kinds >> 44, np.arange(len(isoforms) + 1))
+    class_locus, member = same_sets(locus[first], path, paths.isoform * (LEVELS + 1) + level)
+    first_class, member = np.searchsorted(class_locus, np.arange(len(isoforms) + 1)), member[path]
     first_cell = np.r_[0, np.cumsum(np.diff(first_class) * isoforms)]
     cell = (
         first_cell[locus] + (member - first_class[locus]) * isoforms[locus] + paths.isoform - loci.first_isoform[locus]

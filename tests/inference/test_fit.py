@@ -209,7 +209,7 @@ def test_exon_tables_of_each_kind_give_the_shares(example, truth, tmp_path):
         [f"1:{row.Start}-{row.End}:{row.Strand}" for row in bins.itertuples()]
     ).to_csv(tmp_path / "tcga.csv")
     by_columns, by_keys = (
-        fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / name) for name in ("fc.txt", "tcga.csv")
+        fit(sheet, EXAMPLE / "annotation.gtf", exon_counts=tmp_path / name, draws=0) for name in ("fc.txt", "tcga.csv")
     )
     np.testing.assert_allclose(by_columns.pooled.tpm, by_keys.pooled.tpm, rtol=1e-4)
     assert (by_columns.pooled.share.to_pandas().T - true_shares(truth)).abs().mean(axis=None) < 0.035
