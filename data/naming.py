@@ -36,7 +36,7 @@ def whole_genes(rows: pd.DataFrame, genes: Sequence[str]) -> list[str]:
 
 def only_named(group: Any, ids: list[str]) -> Any:
     """An xarray dataset, with only these `ids` along any dimension that goes by gene or by transcript."""
-    by_name = {"gene": "gene", "locus": "locus", "transcript": "transcript", "window": "window_gene"}
+    by_name = {"gene": "gene", "locus": "locus", "transcript": "transcript", "window": "window_gene", "end": "end_gene"}
     return group.isel(
         {axis: pd.Index(group[name].values).isin(ids) for axis, name in by_name.items() if name in group.coords}
     )

@@ -115,6 +115,9 @@ GROUPS = {
             multi_mapped="Those with several alignments and an `NH` tag. Each counts once, shared among them",
             filtered="Those unmapped, failed by the sequencer, or with mates on two chromosomes or on one strand",
             unmated="Paired reads whose mate was not found",
+            has_umis="Whether its reads carry UMIs, so that counts are of molecules",
+            overdispersion="The variance of its counts over their mean, which PCR duplicates raise above 1",
+            genomic_dna="Its fragments of genomic DNA per kilobase",
             strandedness="Unstranded, forward or reverse",
             sense_share="The proportion of first reads on their transcript's strand",
             read_length="In bases",
@@ -153,6 +156,25 @@ GROUPS = {
         "The pieces into which exons' ends cut each locus, or the bins of an exon table.",
         _along("exon", **_POSITIONS, strand="1, -1 or 0", gc="The fraction of G and C; NaN with no genome")
         | _along("library exon", counts="Fragments, of which one may be split among pieces"),
+    ),
+    "ends": Group(
+        "Where the molecules of first and last exons end. Only fragmented libraries tell, and only in exons with ten "
+        "fragments. Positions lie between bases, as in `annotation`.",
+        _along(
+            "end",
+            end_gene="The id of a gene that has the exon",
+            strand="1, -1 or 0",
+            three_prime="Whether it is the molecules' 3' end",
+            splice_site="The exon's inner edge, by which transcripts share it",
+            position="Its outer edge",
+            annotated="Whether an annotated transcript ends there",
+        )
+        | _along(
+            "library end",
+            use="The proportion of the exon's molecules that end there",
+            lower="Its 5% quantile",
+            upper="Its 95% quantile",
+        ),
     ),
     "junctions": Group(
         "The annotation's introns.",

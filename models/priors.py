@@ -34,7 +34,8 @@ class AbundancePriors:
     """Of `models.abundance.model`.
 
     Attributes:
-        concentration: Of the Dirichlet prior on a gene's isoform shares. Below 1, it favours a few isoforms.
+        concentration: Of the Dirichlet prior on a gene's isoform shares. Below 1, it favours a few isoforms. It is
+            learned for each isoform, from what predicts shares in the study.
         spread: The sd of log shares between libraries. It is learned for each gene, and may be wider for an outlying
             library. The model sees it by (library, gene), infinite where libraries are not pooled.
         unspliced_level: The typical log ratio of unspliced to spliced RNA. It is learned for each library.

@@ -20,13 +20,15 @@ import pyarrow.parquet as pq
 from data import ragged
 from data.alignments.gathering import CHAINS, COPIES, FRAGMENTS, FROM_START, RUN_ROWS, SCHEMA, write_fragments
 from data.alignments.intron_chains import ACCEPTOR, DONOR
+from data.alignments.pairing import FIRST_REVERSE, LEFT_END, RIGHT_END
 from data.alignments.source import read_header
+from data.alignments.umis import are_copies
 from data.annotation.agreement import Reference
 from data.cache import digest
 from data.errors import InputError, first_few
 from data.mapped import map_array
 
-FORMAT = 3
+FORMAT = 4
 FACTS = "library.json"
 FILES = (FRAGMENTS, CHAINS, COPIES, FACTS)
 SHARE = np.dtype([("row", "u4"), ("share", "f4")])
@@ -40,6 +42,7 @@ class Evidence(NamedTuple):
     multi_mapped: int  # fragments with several
     filtered: int  # unmapped, failed by the sequencer, or with mates that no molecule could give
     unmated: int  # reads that count alone, since the mates that they name are not in the file
+    has_umis: bool
     by_contig: list[int]  # alignments
     extents: np.ndarray  # (row group, 3): first and last start on the file's own axis, and rows
     # A file with the share of its fragment that each multi-mapped alignment is given; else they share equally.
@@ -62,7 +65,7 @@ class Fragments(NamedTuple):
     right_chain: np.ndarray
     flags: np.ndarray  # the bits of `data.alignments.pairing`
     row: np.ndarray  # within the library
-    share: np.ndarray  # of the fragment: its alignments' shares sum to 1
+    share: np.ndarray  # of the fragment: its alignments' shares sum to 1; or to 0, if its UMI shows it to be a copy
     unique: np.ndarray  # the aligner found no other place for it
     links: np.ndarray  # (chain, 3) of `data.alignments.intron_chains`
 
@@ -131,7 +134,7 @@ def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragm
         table = file.read_row_groups(np.flatnonzero(wanted).tolist(), use_threads=False)
     columns = {name: table[name].to_numpy() for name in SCHEMA.names}
     columns |= {name: columns[name] + columns["start"] for name in FROM_START}
-    group = columns.pop("group")
+    group, umi = columns.pop("group"), columns.pop("umi")
     unique, share = group == 0, np.ones(len(group), np.float32)
     row = ragged.spans(ragged.offsets(sizes)[:-1][wanted], sizes[wanted]).astype(np.uint32)
     if evidence.shares and not unique.all():
@@ -141,6 +144,10 @@ def load_fragments(evidence: Evidence, spans: np.ndarray | None = None) -> Fragm
     elif not unique.all():
         groups, copies = map_array(evidence.folder / COPIES)
         share[~unique] = 1 / copies[np.searchsorted(groups, group[~unique])]
+    if evidence.has_umis and len(umi):
+        flags = columns["flags"]
+        cuts = [columns[name] * (flags & known != 0) for name, known in [("start", LEFT_END), ("end", RIGHT_END)]]
+        share[are_copies([columns["contig"], *cuts, flags & FIRST_REVERSE], umi, group)] = 0
     links = map_array(evidence.folder / CHAINS, "c")
     columns = {name: np.require(values, requirements="W") for name, values in columns.items()}
     return Fragments(**columns, row=row, share=share, unique=unique, links=np.asarray(links))

@@ -13,6 +13,7 @@ from data.alignments import bgzf, pairing
 from data.alignments.intron_chains import IntronChains, no_chains
 from data.alignments.records import LAST, READ, SECONDARY, parse_reads
 from data.alignments.source import Header, bam_bytes
+from data.alignments.umis import are_diverse
 from data.annotation.contigs import CONTIG_STRIDE
 from data.errors import InputError
 
@@ -23,7 +24,7 @@ GROUP_ROWS = 1 << 15  # fragments in a Parquet row group, the least that a query
 FROM_START = ("left_end", "right_start", "end")  # stored as distances from `start`, which compress well
 SCHEMA = pa.schema(
     [pa.field(name, pa.int32(), nullable=False) for name in pairing.COLUMNS]
-    + [pa.field("group", pa.uint64(), nullable=False)]
+    + [pa.field("group", pa.uint64(), nullable=False), pa.field("umi", pa.int64(), nullable=False)]
 )
 _BOTH_ENDS = pairing.LEFT_END | pairing.RIGHT_END
 
@@ -65,33 +66,33 @@ def _count_unmated(unmated: np.ndarray, pairs: int) -> int:
 
 def _fragments(
     paths: Sequence[Path], headers: Sequence[Header], threads: int, tally: _Tally
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of fragments and their multi-mapping groups. Runs may use the same read names, so each has its own."""
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Blocks of fragments, their multi-mapping groups and their UMIs. Runs may reuse names, so groups go by run."""
     for run, (path, header) in enumerate(zip(paths, headers, strict=True)):
         pairs = 0
         try:
             for paired in _pair_file(path, header, threads, tally):
                 tally.filtered += paired.filtered
                 pairs += int(np.count_nonzero(paired.rows[:, pairing.FLAGS] & _BOTH_ENDS == _BOTH_ENDS))
-                yield paired.rows, paired.group * np.uint64(2 * run + 1)
+                yield paired.rows, paired.group * np.uint64(2 * run + 1), paired.umi
             tally.unmated += _count_unmated(paired.unmated, pairs)
         except InputError as error:
             raise InputError(f"cannot read {path}: {error}") from error
 
 
-def _runs(blocks: Iterator[tuple[np.ndarray, np.ndarray]]) -> Iterator[Iterator[np.ndarray]]:
+def _runs(blocks: Iterator[tuple[np.ndarray, ...]]) -> Iterator[Iterator[np.ndarray]]:
     """The blocks joined, `RUN_ROWS` or so at a time."""
     held = []
     for block in blocks:
         held.append(block)
-        if sum(len(rows) for rows, _ in held) >= RUN_ROWS:
+        if sum(len(rows) for rows, *_ in held) >= RUN_ROWS:
             yield map(np.concatenate, zip(*held, strict=True))
             held = []
     if held:
         yield map(np.concatenate, zip(*held, strict=True))
 
 
-def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) -> list[list[int]]:
+def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray, umi: np.ndarray) -> list[list[int]]:
     """Sort fragments, write them, and return the extents of their row groups."""
     position = rows[:, pairing.CONTIG].astype(np.int64) * CONTIG_STRIDE + rows[:, pairing.START]
     order, extents = np.argsort(position, kind="stable"), []
@@ -99,7 +100,7 @@ def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) ->
         chosen = order[at : at + GROUP_ROWS]
         columns = dict(zip(pairing.COLUMNS, rows.take(chosen, axis=0).T.copy(), strict=True))
         columns |= {name: columns[name] - columns["start"] for name in FROM_START}
-        writer.write_table(pa.table(columns | {"group": group[chosen]}, schema=SCHEMA))
+        writer.write_table(pa.table(columns | {"group": group[chosen], "umi": umi[chosen]}, schema=SCHEMA))
         extents.append([int(position[chosen[0]]), int(position[chosen[-1]]), len(chosen)])
     return extents
 
@@ -107,12 +108,13 @@ def _write_run(writer: pq.ParquetWriter, rows: np.ndarray, group: np.ndarray) ->
 def write_fragments(paths: Sequence[Path], headers: Sequence[Header], threads: int, folder: Path) -> dict[str, Any]:
     """Write `FRAGMENTS`, `CHAINS` and `COPIES` into `folder`, and return the other fields of their `Evidence`."""
     tally = _Tally()
-    extents, multi_mapped, unique = [], [], 0
+    extents, multi_mapped, unique, has_umis = [], [], 0, False
     by_contig = np.zeros(len(headers[0].contigs), np.int64)
     options = {"use_dictionary": False, "write_statistics": False, "column_encoding": "DELTA_BINARY_PACKED"}
     with pq.ParquetWriter(folder / FRAGMENTS, SCHEMA, compression="lz4", **options) as writer:
-        for rows, group in _runs(_fragments(paths, headers, threads, tally)):
-            extents += _write_run(writer, rows, group)
+        for rows, group, umi in _runs(_fragments(paths, headers, threads, tally)):
+            extents += _write_run(writer, rows, group, umi)
+            has_umis = has_umis or (bool(umi.any()) and are_diverse(umi))
             by_contig += np.bincount(rows[:, pairing.CONTIG], minlength=len(by_contig))
             multi_mapped.append(group[group != 0])
             unique += len(group) - len(multi_mapped[-1])
@@ -126,6 +128,7 @@ def write_fragments(paths: Sequence[Path], headers: Sequence[Header], threads: i
         "multi_mapped": len(groups),
         "filtered": tally.filtered,
         "unmated": tally.unmated,
+        "has_umis": has_umis,
         "by_contig": by_contig.tolist(),
         "extents": extents,
     }

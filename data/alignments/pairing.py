@@ -25,6 +25,7 @@ MAX_SPAN = 1_000_000  # bases between the starts of secondary mates that do not 
 class Paired(NamedTuple):
     rows: np.ndarray  # (fragment, `COLUMNS`)
     group: np.ndarray  # (fragment,) equal in all alignments of a multi-mapped fragment, else 0
+    umi: np.ndarray  # (fragment,)
     filtered: int  # pairs with mates on two chromosomes or on one strand
     unmated: np.ndarray  # `READ`s whose mates have not come
     suffixed: bool  # whether mates' names have been seen to differ, so that a fragment goes by their stem
@@ -79,7 +80,9 @@ def _pair_neighbours(reads: np.ndarray, order: np.ndarray, mate: np.ndarray) -> 
 
 
 @kernel
-def _join(reads: np.ndarray, mate: np.ndarray, suffixed: bool, rows: np.ndarray, group: np.ndarray) -> tuple[int, int]:
+def _join(
+    reads: np.ndarray, mate: np.ndarray, suffixed: bool, rows: np.ndarray, group: np.ndarray, umi: np.ndarray
+) -> tuple[int, int]:
     """Fill a row for each pair and lone read. Return their number and that of impossible pairs."""
     count = filtered = 0
     for index in range(len(reads)):
@@ -91,6 +94,7 @@ def _join(reads: np.ndarray, mate: np.ndarray, suffixed: bool, rows: np.ndarray,
         reverse = left["flag"] & REVERSE != 0
         name = left["stem"] if suffixed else left["name"]
         group[count] = name | np.uint64(1) if left["multi_mapped"] or right["multi_mapped"] else np.uint64(0)
+        umi[count] = max(left["umi"], right["umi"])
         if other == index:
             flags = RIGHT_END if reverse else LEFT_END
         elif left["contig"] == right["contig"] and (left["flag"] ^ right["flag"]) & REVERSE:
@@ -127,6 +131,6 @@ def pair_reads(blocks: list[np.ndarray], last: bool, suffixed: bool) -> Paired:
         mate[unmated] = ALONE
     size = np.count_nonzero(mate >= ALONE)
     rows = np.empty((size, len(COLUMNS)), np.int32)
-    group = np.empty(size, np.uint64)
-    count, filtered = _join(reads, mate, suffixed, rows, group)
-    return Paired(rows[:count], group[:count], filtered, reads.take(unmated), suffixed)
+    group, umi = np.empty(size, np.uint64), np.empty(size, np.int64)
+    count, filtered = _join(reads, mate, suffixed, rows, group, umi)
+    return Paired(rows[:count], group[:count], umi[:count], filtered, reads.take(unmated), suffixed)

@@ -12,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from data.alignments.intron_chains import IntronChains, enlarged, extend, mix
+from data.alignments.umis import read_umi, umi_in_name
 from data.annotation.contigs import MAX_COORDINATE
 from data.errors import InputError
 from data.kernels import kernel
@@ -30,6 +31,7 @@ READ = np.dtype(
     [
         ("name", "u8"),  # a hash
         ("stem", "u8"),  # likewise, less a last character that may only tell the mates apart
+        ("umi", "i8"),  # of `data.alignments.umis`
         ("contig", "i4"),
         ("start", "i4"),
         ("end", "i4"),
@@ -48,6 +50,7 @@ _VALUE_BYTES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
 _NH, _CG = (int.from_bytes(tag, "little") for tag in (b"NH", b"CG"))
 # XS and the specification's TS give a transcript's strand on the genome. minimap2's ts gives it against the read's.
 _XS, _TS, _RELATIVE_TS = (int.from_bytes(tag, "little") for tag in (b"XS", b"TS", b"ts"))
+_RX, _UB, _CB = (int.from_bytes(tag, "little") for tag in (b"RX", b"UB", b"CB"))  # a UMI, a corrected one, a cell
 _MATE_MARKS = np.isin(np.arange(256), list(b"1234FRfr"))
 
 
@@ -77,8 +80,8 @@ def _hash_bytes(raw: np.ndarray, at: int, end: int) -> np.uint64:
 
 
 @kernel
-def _hash_name(raw: np.ndarray, at: int, end: int) -> tuple[np.uint64, np.uint64]:
-    """A read's `name` and `stem`, from its first word.
+def _hash_name(raw: np.ndarray, at: int, end: int) -> tuple[np.uint64, np.uint64, int]:
+    """A read's `name`, `stem` and any UMI, from its first word.
 
     A /1 or /2 is no part of either, but a .1 may number the fragment or the mate.
     """
@@ -90,7 +93,7 @@ def _hash_name(raw: np.ndarray, at: int, end: int) -> tuple[np.uint64, np.uint64
         end -= 2
     marked = end > at and _MATE_MARKS[raw[end - 1]]
     stem = _hash_bytes(raw, at, end - marked)
-    return mix(mix(stem, _load(raw, end - 1, np.uint8)), 0) if marked else stem, stem
+    return mix(mix(stem, _load(raw, end - 1, np.uint8)), 0) if marked else stem, stem, umi_in_name(raw, at, end)
 
 
 @kernel
@@ -103,9 +106,12 @@ def _gap_operation(raw: np.ndarray, cigar: int, operations: int) -> int:
 
 
 @kernel
-def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool, int, int, int]:
-    """Whether the tags are well formed; then NH, the transcript's strand and where CG's length stands (or 0)."""
-    copies, strand, long_cigar = 1, 0, 0
+def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool, int, int, int, int]:
+    """Whether the tags are well formed; then NH, the transcript's strand, where CG's length stands, and the UMI.
+
+    The last three are 0 if they are absent. UMIs of different cells differ.
+    """
+    copies, strand, long_cigar, umi, cell = 1, 0, 0, 0, 0
     while at + 4 <= end:
         tag = _load(raw, at, np.uint16)
         kind = _load(raw, at + 2, np.uint8)
@@ -114,6 +120,10 @@ def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool,
         if kind == ord("Z") or kind == ord("H"):
             while at + size < end and raw[at + size]:
                 size += 1
+            if tag == _UB or (tag == _RX and not umi):
+                umi = read_umi(raw, at, at + size)
+            elif tag == _CB:
+                cell = int(np.int64(_hash_bytes(raw, at, at + size) >> np.uint64(2)))
             size += 1
         elif kind == ord("B") and at + 5 <= end and _VALUE_BYTES[raw[at]]:
             size = 5 + _VALUE_BYTES[raw[at]] * _load(raw, at + 1, np.uint32)
@@ -126,7 +136,7 @@ def _scan_tags(raw: np.ndarray, at: int, end: int, reverse: bool) -> tuple[bool,
             stated = int(raw[at] == ord("+")) - int(raw[at] == ord("-"))
             strand = -stated if reverse and tag == _RELATIVE_TS else stated
         at += size
-    return at == end, copies, strand, long_cigar
+    return at == end, copies, strand, long_cigar, umi ^ cell if umi else 0
 
 
 @kernel
@@ -150,7 +160,7 @@ def _parse(
         bases = _load(raw, at + 20, np.uint32)
         cigar = at + FIXED_BYTES + _load(raw, at + 12, np.uint8)
         tags = cigar + 4 * operations + (bases + 1) // 2 + bases
-        sound, copies, splice_strand, long_cigar = _scan_tags(raw, tags, end, flag & REVERSE != 0)
+        sound, copies, splice_strand, long_cigar, umi = _scan_tags(raw, tags, end, flag & REVERSE != 0)
         if not sound or contig >= contigs:
             return MALFORMED, at, count, filtered
 
@@ -163,7 +173,7 @@ def _parse(
             at = end
             continue
 
-        name, stem = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
+        name, stem, named_umi = _hash_name(raw, at + FIXED_BYTES, cigar - 1)
         if long_cigar:
             cigar = long_cigar + 4
             operations = _load(raw, long_cigar, np.uint32)
@@ -184,7 +194,7 @@ def _parse(
             return MALFORMED, at, count, filtered
 
         read = reads[count]
-        read["name"], read["stem"] = name, stem
+        read["name"], read["stem"], read["umi"] = name, stem, umi or named_umi
         read["multi_mapped"] = copies > 1
         read["mate_start"] = _load(raw, at + 28, np.int32)
         read["contig"] = contig

@@ -9,6 +9,7 @@ import pysam
 
 from data.annotation.contigs import CIRCULAR_OVERHANG, CONTIG_STRIDE, bare_name, match_contigs
 from data.annotation.loci import Loci
+from data.annotation.terminal_exons import terminal_exons, widened
 from data.annotation.transcripts import Annotation
 from data.errors import InputError, require_file
 from data.kernels import kernel
@@ -66,8 +67,10 @@ def motif_strands(bases: np.ndarray, donor: np.ndarray, acceptor: np.ndarray) ->
 
 
 def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
-    """Stream a FASTA once, and keep the bases that some exon covers."""
-    start, end = merged(annotation.exon_start, annotation.exon_end)
+    """Stream a FASTA once, and keep the bases that some exon covers, or would if its transcript ran further."""
+    annotated_start, annotated_end = merged(annotation.exon_start, annotation.exon_end)
+    widest = widened(annotation, terminal_exons(annotation))
+    start, end = merged(widest.exon_start, widest.exon_end)
     first_base = offsets(end - start)
     (intron_contig, _), (donor, acceptor) = np.divmod(annotation.introns(), CONTIG_STRIDE)
     bases = np.full(first_base[-1], UNKNOWN, np.uint8)
@@ -78,15 +81,18 @@ def read_exon_bases(path: Path, annotation: Annotation) -> ExonBases:
     for name, codes in read_fasta(path):
         names.append(name)
         contig = exact.get(name, loose.get(bare_name(name), -1))
-        if not len(on_contig := np.arange(*np.searchsorted(start, np.array([contig, contig + 1]) * CONTIG_STRIDE))):
+        limits = np.array([contig, contig + 1]) * CONTIG_STRIDE
+        if not len(on_contig := np.arange(*np.searchsorted(annotated_start, limits))):
             continue
-        low, high = start[on_contig] % CONTIG_STRIDE, end[on_contig] % CONTIG_STRIDE
+        low, high = annotated_start[on_contig] % CONTIG_STRIDE, annotated_end[on_contig] % CONTIG_STRIDE
         crosses_origin = np.count_nonzero(high > len(codes)) == 1 and low[-1] < len(codes)
         if high[-1] > len(codes) + (CIRCULAR_OVERHANG if crosses_origin else 0):
             raise InputError(
                 f"genome {path} is truncated or of another build: {name} has {len(codes):,} bases, "
                 f"but the annotation has an exon that ends at {high[-1]:,}"
             )
+        on_contig = np.arange(*np.searchsorted(start, limits))
+        low, high = start[on_contig] % CONTIG_STRIDE, end[on_contig] % CONTIG_STRIDE
         _copy(codes, low, high.clip(max=len(codes)) - low, bases, first_base[on_contig])
         here = intron_contig == contig
         motifs[here] = motif_strands(codes, donor[here], acceptor[here])

@@ -33,6 +33,17 @@ class Loci(NamedTuple):
     window_bases: np.ndarray  # (window,)
 
 
+class Marks(NamedTuple):
+    """Stretches of transcripts, on the common axis, that part windows as an exon does. An empty one cuts a piece."""
+
+    row: np.ndarray  # of the annotation
+    start: np.ndarray
+    end: np.ndarray
+
+
+NO_MARKS = Marks(*np.zeros((3, 0), np.int64))
+
+
 def _strand_groups(start: np.ndarray, end: np.ndarray, strand: np.ndarray) -> np.ndarray:
     """The strands part, except where a transcript of unknown strand could take reads from both."""
     region = overlap_groups(start, end)
@@ -71,7 +82,7 @@ def _windows(
     return np.argsort(np.argsort(first))[inverse] - first_window[locus], first_window
 
 
-def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
+def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool, marks: Marks = NO_MARKS) -> Loci:
     """The loci of the transcripts at `rows`. If the libraries are `stranded`, each strand has its own."""
     start, end, strand, length, family = (
         annotation.transcripts[name].to_numpy()[rows] for name in ("start", "end", "strand", "length", "family")
@@ -103,10 +114,16 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
     isoform = owners(offsets(exons))
     spliced = transcript[isoform] >= 0
     edges = np.where(spliced, [annotation.exon_start[exon], annotation.exon_end[exon]], [start[isoform], end[isoform]])
-    boundary, at = np.unique(locus[isoform] * CONTIG_STRIDE + edges % CONTIG_STRIDE, return_inverse=True)
-    begins, stops = at.reshape(2, -1)
+    isoform_of_row = np.zeros(len(annotation.transcripts) + 1, np.int64)
+    isoform_of_row[transcript] = np.arange(len(transcript))
+    holder = locus[np.r_[isoform, isoform_of_row[marks.row]]]
+    edges = np.c_[edges, [marks.start, marks.end]]
+    boundary, at = np.unique(holder * CONTIG_STRIDE + edges % CONTIG_STRIDE, return_inverse=True)
     boundary_locus, boundary = np.divmod(boundary, CONTIG_STRIDE)
-    window, first_window = _windows(boundary_locus, isoform[spliced], begins[spliced], stops[spliced])
+    parting = np.r_[spliced, marks.end > marks.start]
+    owner = np.r_[isoform, len(transcript) + np.arange(len(marks.row))]
+    window, first_window = _windows(boundary_locus, owner[parting], *at.reshape(2, -1)[:, parting])
+    begins, stops = at.reshape(2, -1)[:, : len(isoform)]
     piece_bases = np.diff(boundary, append=0) * (np.diff(boundary_locus, append=-1) == 0)
 
     return Loci(
@@ -126,6 +143,12 @@ def make_loci(annotation: Annotation, rows: np.ndarray, stranded: bool) -> Loci:
         window=window,
         window_bases=np.bincount(first_window[boundary_locus] + window, piece_bases),
     )
+
+
+def isoforms_of(loci: Loci, rows: np.ndarray) -> np.ndarray:
+    """The isoform that each of these rows of the annotation is."""
+    order = np.argsort(loci.transcript)
+    return order[np.searchsorted(loci.transcript, rows, sorter=order)]
 
 
 def bases_before(loci: Loci, isoform: np.ndarray, position: np.ndarray) -> np.ndarray:

@@ -60,3 +60,13 @@ def junction_counts(wanted: pd.MultiIndex, seen: Junctions, origin: np.ndarray) 
     shift = origin[seen.contig]
     at = wanted.get_indexer(pd.MultiIndex.from_arrays([shift + seen.donor, shift + seen.acceptor]))
     return np.bincount(at + 1, seen.reads, len(wanted) + 1)[1:]
+
+
+def holding_pieces(loci: Loci, others: Loci) -> np.ndarray:
+    """For each boundary of some `others`, the piece of `loci` in which it lies on the same strand; or -1."""
+    edges, wanted = (
+        (each.strand_group[owners(each.first_boundary)] << 60) + boundary_positions(each) for each in (loci, others)
+    )
+    order = np.lexsort((np.isin(np.arange(len(edges)), loci.first_boundary), edges))
+    piece = order[np.searchsorted(edges[order], wanted, "right") - 1]
+    return np.where(np.isin(piece + 1, loci.first_boundary), -1, piece)

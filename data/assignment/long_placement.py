@@ -1,7 +1,8 @@
 """Which isoforms could have given each long read, whose junctions and ends are imprecise.
 
 A read is set against an isoform block by block and gap by gap. Each disagreement makes the isoform less likely,
-by a power of its size in bases, and one of over `TOLERANCE` bases rules it out.
+by a power of its size in bases, and one of over `TOLERANCE` bases much less. So a read that fits no isoform still
+counts for the nearest, unless most of it lies outside them.
 """
 
 import numpy as np
@@ -27,6 +28,7 @@ from data.kernels import kernel
 LONG = 400  # aligned bases, which no short-read sequencer reaches
 TOLERANCE = 60  # an exon shorter than this is often missed by aligners
 END_TOLERANCE = MARGIN  # annotated ends are less exact than junctions
+FAR_OFF = 1e-3  # the further odds of a disagreement beyond those
 WORST_ODDS = 1e-4  # against the isoform that fits best
 
 
@@ -57,8 +59,8 @@ def _bases_before(before: np.ndarray, edges: np.ndarray, position: int, out: np.
 def _odds(bases: int, at_end: bool) -> float:
     """Of a disagreement of this many bases, against none."""
     if at_end:
-        return (bases <= END_TOLERANCE) / (1 + bases / 20) ** 2
-    return 1.0 if bases == 0 else (bases <= TOLERANCE) * 0.05 / (1 + bases / 2) ** 2
+        return (1.0 if bases <= END_TOLERANCE else FAR_OFF) / (1 + bases / 20) ** 2
+    return 1.0 if bases == 0 else (1.0 if bases <= TOLERANCE else FAR_OFF) * 0.05 / (1 + bases / 2) ** 2
 
 
 @kernel
@@ -67,9 +69,9 @@ def _compare(
     work: np.ndarray, odds: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill `odds`, and leave each isoform's bases before the read's start and end in work[0] and work[2]."""
-    low, high, last = work[0], work[1], work[2]
+    low, high, last, surplus = work[0], work[1], work[2], work[3]  # the read's bases in each, less those outside
     _bases_before(before, edges, end, last)
-    high[:], odds[:] = last, 1.0
+    high[:], surplus[:], odds[:] = last, 0, 1.0
     while True:
         begin = links[chain, ACCEPTOR] if chain else start
         _bases_before(before, edges, begin, low)
@@ -77,7 +79,9 @@ def _compare(
             shared = high[column] - low[column]
             beyond = low[column] == 0 or high[column] == length[column]
             odds[column] *= _odds(end - begin - shared, beyond and shared > 0)
+            surplus[column] += 2 * shared - (end - begin)
         if not chain:
+            odds[surplus <= 0] = 0
             return
         end, chain = links[chain, DONOR], links[chain, BEFORE]
         _bases_before(before, edges, end, high)
@@ -100,7 +104,7 @@ def _place(
         strand = loci.strand[isoforms]
         length = loci.length[isoforms]
         transcript = loci.transcript[isoforms]
-        work = np.empty((3, len(length)), np.int64)
+        work = np.empty((4, len(length)), np.int64)
         odds = np.empty(len(length))
         fill_offsets(loci, locus, before)
         for row in order[first_row[locus] : first_row[locus + 1]]:
@@ -108,7 +112,6 @@ def _place(
                 return -1
             start, end, first = rows.start[row], rows.end[row], used
             _compare(before, edges, length, rows.links, rows.left_chain[row], start, end, work, odds)
-            odds[work[2] == work[0]] = 0
             best = odds.max()
             for column in range(len(odds)):
                 sense = -strand[column] if rows.flags[row] & FIRST_REVERSE else strand[column]
@@ -123,6 +126,8 @@ def _place(
                 continue
             spliced = transcript[out.options[first]["isoform"]] >= 0
             out.fates[ASSIGNED if spliced else INTRONIC] += rows.unique[row]
+            if not rows.share[row]:
+                continue
             out.window_counts[loci.first_window[locus]] += rows.share[row]
             fragment = out.fragments[placed]
             fragment["start"] = start

@@ -14,7 +14,7 @@ from data.alignments.pairing import FIRST_REVERSE, LEFT_END, RIGHT_END
 from data.annotation.contigs import CONTIG_STRIDE
 from data.annotation.loci import Loci
 from data.kernels import kernel
-from data.ragged import offsets
+from data.ragged import offsets, owners
 
 SLACK = 3  # bases at each end of a read that are not checked: aligners cannot place so few across a junction
 MARGIN = 300  # bases before a locus at which a long read of it may start
@@ -223,6 +223,8 @@ def _place(
                 continue
 
             fates[ASSIGNED if transcript[options[paths[slot, 1]]["isoform"]] >= 0 else INTRONIC] += unique[row]
+            if not shares[row]:
+                continue
             left_known, right_known = flag & LEFT_END != 0, flag & RIGHT_END != 0
             fitting = options[paths[slot, 1] : paths[slot, 2]]
             a = _piece_of_end(edges, before, fitting, start, a) if start < edges[a] else a
@@ -279,13 +281,24 @@ def no_placements(loci: Loci, fragments: int, antisense: int, options: int) -> P
     return Placements(first_fragment, np.empty(fragments, PLACED), np.empty(options, OPTION), window_counts, fates)
 
 
-def place(reads: Regional, loci: Loci, library_strand: int) -> Placements:
-    """Place a library's fragments on `loci`.
+def _evenly(order: np.ndarray, first_row: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `limit` rows of each locus, evenly spaced, and the loci's offsets among them."""
+    depth = np.diff(first_row)
+    first_kept = offsets(depth.clip(max=limit))
+    locus = owners(first_kept)
+    rank = np.arange(len(locus)) - first_kept[locus] + 0.5
+    return order[first_row[locus] + (rank * np.maximum(depth / limit, 1)[locus]).astype(int)], first_kept
+
+
+def place(reads: Regional, loci: Loci, library_strand: int, limit: int | None = None) -> Placements:
+    """Place a library's fragments on `loci`: all, or up to `limit` on each.
 
     `library_strand` is 1 if read 1 lies on the molecule's strand, -1 if on the other, and 0 if on either,
     when the loci must be unstranded.
     """
     order, first_row, antisense = group_by_locus(reads, loci, library_strand, [reads.rows.start + SLACK])
+    if limit:
+        order, first_row = _evenly(order, first_row, limit)
     isoforms = np.diff(loci.first_isoform).max()
     room = 2 * len(order) + 1024
     before = np.empty((np.diff(loci.first_boundary).max(), isoforms), np.int32)

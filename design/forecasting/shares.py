@@ -47,7 +47,7 @@ def _estimate(method: Method, loci: Loci, counts: list[Counts]) -> np.ndarray:
         priors = learn_priors(method.priors, [survey_chunk(chunk, method.model, priors) for chunk in surveyed])
     abundance = np.zeros((libraries, len(loci.length) + 1))  # the last column takes the padding
     for chunk in chunks:
-        fitted = fit_pooled(fit_unpooled(chunk.locus, method.model, priors, pool=libraries > 1), method.model)
+        fitted = fit_pooled(fit_unpooled(chunk, method.model, priors, pool=libraries > 1), method.model)
         abundance[:, chunk.isoform] = np.exp(np.asarray(fitted.estimate)[:, :libraries]).swapaxes(0, 1)
     return abundance[:, :-1]
 

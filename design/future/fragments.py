@@ -49,7 +49,7 @@ class Geometry(NamedTuple):
         classes = Classes(first_seen, _single(class_counts[seen]), _single(shares(row, self.weights)[seen[row]]))
         by_window = np.bincount(self.window, class_counts, len(self.loci.window_bases))
         lengths = np.bincount(isoform, self.weights, len(self.loci.length))
-        return Counts(classes, *map(_single, (by_window, self.exposure, lengths)))
+        return Counts(classes, _single(by_window), _single(self.exposure), _single(lengths))
 
 
 def path_geometry(loci: Loci, first_class: np.ndarray, weights: np.ndarray) -> Geometry:
@@ -109,7 +109,7 @@ def draw_site(
     log_abundance = pad_libraries(np.log(abundance + 1e-30, dtype=np.float32), axis=0)
     for chunk in _chunks(geometry, len(abundance)):
         variance = np.full(len(chunk.members), method.priors.bias_variance or bias_variance, np.float32)
-        priors = replace(unpooled_priors(study, chunk.locus), bias_variance=variance)
+        priors = replace(unpooled_priors(study, chunk.locus, chunk.predictors), bias_variance=variance)
         given = log_abundance[:, chunk.isoform].swapaxes(0, 1)
         values = np.asarray(_draws(chunk.locus, priors, given, seeds[chunk.members], site=site, model=method.model))
         sizes = np.diff(first)[chunk.members]

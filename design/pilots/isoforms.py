@@ -11,7 +11,8 @@ from data.errors import InputError
 from data.groups import totals
 from data.store import stored_annotation
 from data.tables.count_tables import CountTable
-from inference.learning.priors import DEFAULT_CONCENTRATION, DEFAULT_VARIANCE
+from inference.learning.presence import DEFAULT_CONCENTRATION
+from inference.learning.priors import DEFAULT_VARIANCE
 
 EXPRESSED, LEVEL_SD = 0.6, 2.0  # with no pilot: the share of genes that are, and the sd of their log levels
 TYPICAL_FRAGMENT = (250.0, 60.0)  # mean and sd

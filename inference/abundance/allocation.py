@@ -29,8 +29,8 @@ def gene_shares(locus: Locus, abundance: Array) -> Array:
 
 def responsibilities(locus: Locus, abundance: Array) -> Array:
     """The probability (library, class, isoform) that a fragment of a class came from each isoform."""
-    rates = locus.weights * abundance[:, None, :]
-    return rates / (rates.sum(axis=-1, keepdims=True) + TINY)
+    total = jnp.einsum("lck,lk->lc", locus.weights, abundance + locus.dna)
+    return locus.weights * abundance[:, None, :] / (total[..., None] + TINY)
 
 
 def window_response(locus: Locus, abundance: Array, bias: Array) -> Array:

@@ -1,16 +1,18 @@
 """One worker's task: a batch of loci, from counts to draws, left in a file to be read a library at a time."""
 
+import pickle
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from data.cache import digest
 from inference.abundance.chains import Chains
 from inference.abundance.chunks import make_chunks
 from inference.abundance.estimates import Estimates, estimate_chunk, survey_chunk
 from inference.abundance.settings import FitSettings
-from inference.abundance.studies.counts import Study
+from inference.abundance.studies.counts import Batch, Study
 from inference.learning.priors import PriorEvidence, StudyPriors
 
 TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
@@ -24,19 +26,32 @@ def record_type(settings: FitSettings) -> np.dtype:
 
 
 class FittedBatch(NamedTuple):
-    path: Path  # its records (library, transcript); beside it, `exons` and `junctions` (library, ...)
+    path: Path  # its records (library, transcript); beside it, `exons`, `junctions` and `ends` (library, ...)
     traits: pd.DataFrame  # indexed by row of the annotation; `group` is the row of a group's first member
     fates: np.ndarray  # (library, fate)
     exons: pd.DataFrame
     junctions: pd.DataFrame
+    ends: pd.DataFrame | None
     chains: list[Chains]
 
 
+def _counted(study: Study, rows: np.ndarray, scratch: Path, keep: bool) -> Batch:
+    """A batch that is kept is not counted again."""
+    if (path := scratch / f"{digest(rows.tobytes())}.pickle").exists():
+        return pickle.loads(path.read_bytes())
+    batch = study.batch(rows)
+    if keep:
+        path.write_bytes(pickle.dumps(batch))
+    return batch
+
+
 def survey_batch(
-    study: Study, priors: StudyPriors, settings: FitSettings, rows: np.ndarray, number: int
+    study: Study, priors: StudyPriors, settings: FitSettings, scratch: Path, rows: np.ndarray, number: int
 ) -> list[PriorEvidence]:
-    loci, counts, *_ = study.batch(rows)
-    chunks = make_chunks(loci, counts, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1)
+    batch = _counted(study, rows, scratch, keep=True)
+    chunks = make_chunks(
+        batch.loci, batch.counts, batch.features, per_sample_bias=settings.per_sample_bias, descending=number % 2 == 1
+    )
     return [survey_chunk(chunk, settings.method.model, priors) for chunk in chunks]
 
 
@@ -53,7 +68,7 @@ def _store(estimates: Estimates, place: np.ndarray, records: np.ndarray, traits:
 def fit_batch(
     study: Study, priors: StudyPriors, settings: FitSettings, scratch: Path, rows: np.ndarray, number: int
 ) -> FittedBatch:
-    loci, counts, exons, junctions = study.batch(rows)
+    loci, counts, features, exons, junctions, ends = _counted(study, rows, scratch, keep=False)
     spliced = loci.transcript >= 0
     rows = loci.transcript[spliced]
     # Both are -1 for an unspliced isoform, and for the padding, whose own number is -1.
@@ -69,7 +84,9 @@ def fit_batch(
     traits = {name: np.full(len(rows), np.nan) for name in TRAITS} | {"group": rows.copy()}
     chains = []
     for whole in np.unique(chosen):
-        for chunk in make_chunks(loci, counts, chosen == whole, settings.per_sample_bias, descending=number % 2 == 1):
+        for chunk in make_chunks(
+            loci, counts, features, chosen == whole, settings.per_sample_bias, descending=number % 2 == 1
+        ):
             estimates = estimate_chunk(
                 chunk, row_of[chunk.isoform], identity[chunk.members], priors, settings, bool(whole)
             )
@@ -78,8 +95,7 @@ def fit_batch(
 
     path = scratch / f"batch{number}.npy"
     np.save(path, records)
-    np.save(path.with_suffix(".exons.npy"), np.array([library.exon_counts for library in counts], np.float32))
-    np.save(path.with_suffix(".junctions.npy"), np.array([library.junction_counts for library in counts], np.float32))
-    return FittedBatch(
-        path, pd.DataFrame(traits, rows), np.array([library.fates for library in counts]), exons, junctions, chains
-    )
+    for kind, field in [("exons", "exon_counts"), ("junctions", "junction_counts"), ("ends", "end_use")]:
+        np.save(path.with_suffix(f".{kind}.npy"), np.array([getattr(library, field) for library in counts], np.float32))
+    fates = np.array([library.fates for library in counts])
+    return FittedBatch(path, pd.DataFrame(traits, rows), fates, exons, junctions, ends, chains)

@@ -8,9 +8,9 @@ import numpy as np
 from data.annotation.loci import Loci
 from data.kernels import kernel
 from data.ragged import offsets, owners
-from inference.abundance.studies.counts import Counts
+from inference.abundance.studies.counts import Counts, Features, no_features
 from inference.engines.batching import chunk_size
-from inference.engines.padding import Shape, chunks_by_shape, pad, padded_libraries
+from inference.engines.padding import Shape, chunks_by_shape, pad, pad_libraries, padded_libraries
 from models.arrays import Locus
 
 # Isoforms, genes, classes and windows. Every shape in use is compiled, so they are few.
@@ -29,6 +29,7 @@ class Chunk(NamedTuple):
     locus: Locus  # stacked
     isoform: np.ndarray  # (locus, isoform) within the batch; -1 in the padding
     lengths: np.ndarray  # (locus, library, isoform) effective length
+    predictors: np.ndarray  # (locus, isoform, predictor) of its share
 
     @property
     def distinct(self) -> int:
@@ -69,7 +70,21 @@ def _genes(loci: Loci) -> tuple[np.ndarray, np.ndarray]:
     return before[eldest] - before[loci.first_isoform[locus]], np.diff(before[loci.first_isoform])
 
 
-def _chunk_maker(loci: Loci, counts: list[Counts], per_sample_bias: bool) -> Callable[[np.ndarray, Shape], Chunk]:
+def _spanning(loci: Loci) -> np.ndarray:
+    """Weights for the isoforms that have no intron, with which they cover each locus about once, as its DNA does."""
+    first, last = loci.piece[loci.first_piece[:-1]], loci.piece[loci.first_piece[1:] - 1]
+    start, end = offsets(np.diff(loci.boundary).clip(0))[[first, last + 1]]
+    order = np.lexsort((-end, start))
+    order = order[(end - start == loci.length)[order]]
+    covered = np.r_[0, np.maximum.accumulate(end[order])[:-1]]
+    weights = np.zeros(len(start), np.float32)
+    weights[order] = (end[order] - np.maximum(start[order], covered)).clip(0) / loci.length[order]
+    return weights
+
+
+def _chunk_maker(
+    loci: Loci, counts: list[Counts], features: Features, per_sample_bias: bool
+) -> Callable[[np.ndarray, Shape], Chunk]:
     """A function from some of the loci, and one of the `SHAPES`, to their chunk."""
     gene = _genes(loci)[0]
     isoforms = np.diff(loci.first_isoform)
@@ -84,6 +99,9 @@ def _chunk_maker(loci: Loci, counts: list[Counts], per_sample_bias: bool) -> Cal
     by_group = by_library if per_sample_bias else [np.sum(by_library, axis=0)]
     window_counts = [(group, loci.first_window) for group in by_group]
     bases = [(loci.window_bases.astype(np.float32), loci.first_window)]
+    predictors, window_variance, isoform_variance = (values.astype(np.float32) for values in features)
+    variances = [(window_variance, loci.first_window)]
+    dna, spanning = pad_libraries(np.array([library.dna for library in counts], np.float32)), _spanning(loci)
     libraries = padded_libraries(len(counts))
     groups = libraries if len(by_group) > 1 else 1
 
@@ -99,11 +117,20 @@ def _chunk_maker(loci: Loci, counts: list[Counts], per_sample_bias: bool) -> Cal
             window_counts=_padded(window_counts, single, members, (groups, window_rows, 1))[..., 0],
             exposure=_padded(exposures, isoforms, members, (libraries, window_rows, columns)),
             window_bases=_padded(bases, single, members, (1, window_rows, 1))[:, 0, :, 0].clip(MIN_WINDOW_BASES),
+            window_end_variance=_padded(variances, single, members, (1, window_rows, 1))[:, 0, :, 0],
+            isoform_end_variance=isoform_variance[isoform],
+            dna=dna[:, None] * (spanning[isoform] * (isoform >= 0))[:, None],
             spliced=(member & spliced).astype(np.float32),
             unspliced=(member & ~spliced).astype(np.float32),
             sequenced=pad(np.ones((len(members), len(counts)), np.float32), (len(members), libraries)),
         )
-        return Chunk(members, locus, isoform, _padded(lengths, isoforms, members, (len(counts), 1, columns))[:, :, 0])
+        return Chunk(
+            members,
+            locus,
+            isoform,
+            _padded(lengths, isoforms, members, (len(counts), 1, columns))[:, :, 0],
+            predictors[isoform],
+        )
 
     return make
 
@@ -111,6 +138,7 @@ def _chunk_maker(loci: Loci, counts: list[Counts], per_sample_bias: bool) -> Cal
 def make_chunks(
     loci: Loci,
     counts: list[Counts],
+    features: Features | None = None,
     wanted: np.ndarray | bool = True,
     per_sample_bias: bool = False,
     descending: bool = False,
@@ -135,5 +163,5 @@ def make_chunks(
         columns, _, class_rows, window_rows = shape
         return chunk_size(padded_libraries(len(counts)) * columns * (class_rows + window_rows), limit)
 
-    make = _chunk_maker(loci, counts, per_sample_bias)
+    make = _chunk_maker(loci, counts, features or no_features(loci), per_sample_bias)
     return (make(members, shape) for shape, members in chunks_by_shape(sizes, shapes, order, length, descending))

@@ -49,9 +49,10 @@ def rough_start(loci: Locus) -> np.ndarray:
     return np.log((assigned + 0.1) / (loci.exposure.sum(axis=2) + 1)) * loci.is_real
 
 
-def fit_unpooled(loci: Locus, model: Model, study: StudyPriors, pool: bool) -> Unpooled:
+def fit_unpooled(chunk: Chunk, model: Model, study: StudyPriors, pool: bool) -> Unpooled:
     """Call it, and whatever takes its result, within `borrowed_device`. `pool` is for the fit that comes next."""
-    start, locus, priors = jax.device_put((rough_start(loci), loci, unpooled_priors(study, loci)))
+    priors = unpooled_priors(study, chunk.locus, chunk.predictors)
+    start, locus, priors = jax.device_put((rough_start(chunk.locus), chunk.locus, priors))
     fitted = programs.fit(start, locus, priors, model=model)
     return Unpooled(locus, priors, fitted, programs.survey(fitted, locus, priors, study=study, pool=pool, model=model))
 
@@ -64,11 +65,12 @@ def fit_pooled(unpooled: Unpooled, model: Model) -> Fit:
 @borrowed_device()
 def survey_chunk(chunk: Chunk, model: Model, study: StudyPriors) -> PriorEvidence:
     """What the chunk's loci, each taken once, say of the priors."""
-    _, _, fitted, survey = fit_unpooled(chunk.locus, model, study, pool=True)
-    needed = fitted.parameters[SITE], survey.variance, survey.covariance, fitted.assigned
-    needed += survey.variance_evidence, survey.spread_evidence
-    locus, (log_abundance, *others) = take((chunk.locus, jax.device_get(needed)), slice(chunk.distinct))
-    return prior_evidence(locus, np.exp(log_abundance), *others)
+    _, _, fitted, survey = fit_unpooled(chunk, model, study, pool=True)
+    at_mode = fitted.parameters[SITE], survey.variance, survey.covariance, fitted.assigned
+    evidence = survey.variance_evidence, survey.spread_evidence
+    arrays = chunk.locus, chunk.predictors, *jax.device_get(at_mode + evidence)
+    locus, predictors, log_abundance, *others = take(arrays, slice(chunk.distinct))
+    return prior_evidence(locus, predictors, np.exp(log_abundance), *others)
 
 
 def _groups(locus: Locus, fitted: Fit, survey: Survey, rows: np.ndarray) -> np.ndarray:
@@ -120,7 +122,7 @@ def estimate_chunk(
 ) -> Estimates:
     """`rows` (locus, isoform) are the annotation's, or -1. `identity` seeds each locus. `chosen` loci keep chains."""
     model = settings.method.model
-    first = fit_unpooled(chunk.locus, model, study, settings.pool)
+    first = fit_unpooled(chunk, model, study, settings.pool)
     final = fit_pooled(first, model)
     keeps_chains = chosen or (settings.nuts is not None and settings.chosen is None)
 

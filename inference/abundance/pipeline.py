@@ -12,6 +12,7 @@ from inference.abundance.output.results import write_results
 from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
 from inference.abundance.studies.regions import batch_rows, pilot_rows
+from inference.learning.presence import PREDICTORS
 from inference.learning.priors import StudyPriors, default_priors, learn_priors, typical_priors
 from inference.running.methods import record
 from inference.running.workers import Shared, Workers
@@ -19,11 +20,11 @@ from inference.running.workers import Shared, Workers
 PRIOR_ROUNDS = 2  # the first fits the pilot under default priors, which leave their mark on what it learns
 
 
-def _learn_priors(study: Study, libraries: int, settings: FitSettings, workers: Workers) -> StudyPriors:
+def _learn_priors(study: Study, libraries: int, settings: FitSettings, scratch: Path, workers: Workers) -> StudyPriors:
     pilot = batch_rows(study.annotation, study.depth, libraries, pilot_rows(study.annotation, study.depth))
     priors = default_priors(settings.method.priors, libraries)
     for _ in range(PRIOR_ROUNDS):
-        shared = map(Shared, (study, priors, settings))
+        shared = map(Shared, (study, priors, settings, scratch))
         surveys = workers.map("Learning priors", survey_batch, *shared, pilot, range(len(pilot)))
         if prior_evidence := [part for survey in surveys for part in survey]:
             priors = learn_priors(settings.method.priors, prior_evidence)
@@ -34,7 +35,9 @@ def _learned(priors: StudyPriors, libraries: int) -> dict[str, Any]:
     """The hyperparameters that all loci share, or that are typical of them."""
     typical = typical_priors(priors)
     return {
-        "concentration": typical.concentration,
+        "presence": dict(zip(PREDICTORS, priors.presence.coefficients, strict=True)),
+        "concentration_scale": priors.presence.scale,
+        "concentration_power": priors.presence.power,
         "unspliced_level": np.resize(typical.unspliced_level, libraries),
         "bias_variance": typical.bias_variance,
     }
@@ -51,7 +54,7 @@ def fit_study(
     workers: Workers,
 ) -> None:
     """Learn the priors, fit every batch under them, and write the results into `draft`."""
-    priors = _learn_priors(study, len(samples), settings, workers)
+    priors = _learn_priors(study, len(samples), settings, scratch, workers)
     rows = batch_rows(study.annotation, study.depth, len(samples))
     shared = map(Shared, (study, priors, settings, scratch))
     batches = list(workers.map("Fitting", fit_batch, *shared, rows, range(len(rows))))

@@ -148,7 +148,7 @@ def _survey(
 
 def _centred(locus: Locus, mode: Parameters) -> Locus:
     """The same posterior, with each class's rate at the mode equal to its count: single precision then suffices."""
-    rate = jnp.einsum("lck,lk->lc", locus.weights, jnp.exp(mode[SITE]))
+    rate = jnp.einsum("lck,lk->lc", locus.weights, jnp.exp(mode[SITE]) + locus.dna)
     return locus._replace(weights=locus.weights * (locus.class_counts / (rate + TINY))[..., None])
 
 

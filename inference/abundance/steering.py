@@ -68,7 +68,7 @@ def stock_blocks(log_abundance: Array, prior: IsoformPrior, counts: FragmentCoun
     by_library = gram(allocation.responsibility, locus.class_counts) + diagonal(ridge)
     released = gram(locus.spliced * parts.sum(axis=0), jnp.full(len(size), pull))
 
-    strength = concentration * size
+    strength = locus.spliced @ concentration
     by_library += _softmax_curvature(shares, jnp.maximum(strength * ~pooled - TOTAL_SHAPE, 0))
     ratio = (abundance @ locus.unspliced.T) / (abundance @ locus.spliced.T + TINY)
     odds = ratio * jnp.exp(-unspliced_level)[:, None]

@@ -10,12 +10,13 @@ import pandas as pd
 from data.alignments.evidence import Evidence
 from data.annotation.contigs import CONTIG_STRIDE, match_contigs
 from data.annotation.genome import Genome, motif_strands, read_exon_bases, store_genome
+from data.annotation.loci import make_loci
 from data.annotation.transcripts import Annotation, with_details
 from data.assignment.junctions import count_junctions, molecule_strands
 from data.assignment.long_placement import are_long, read_lengths
 from data.assignment.placement import on_plus
 from data.errors import InputError
-from inference.abundance.studies.alignments import learn_libraries
+from inference.abundance.studies.alignments import learn_biases, recognise_libraries
 from inference.discovery.catalogue import Assembly, Filters, assemble
 from inference.discovery.graphs.chromosome import LibraryReads
 from inference.discovery.graphs.layout import Known
@@ -25,6 +26,7 @@ from inference.learning.protocol import DEFAULT_LENGTH, library_strand
 from inference.running.methods import Method
 from inference.running.workers import Shared, Workers
 from models.geometry.bias import GC_LEVELS, Bias, gamma_lengths, no_bias
+from models.geometry.ends import whole_molecules
 from models.geometry.events import make_protocol
 
 FIRST_VARIANCE, MIN_VARIANCE = 0.05, 0.002  # of the bias of a bin
@@ -33,7 +35,7 @@ PILOT_FRAGMENTS = 200_000  # per library
 MANY_FRAGMENTS = 2e6  # per library, beyond those of the deepest chromosome
 MIN_BINS = 30  # deep ones, from which their variance can be learned
 NO_FILTERS = Filters(confidence=0, abundance=0)
-SHORT_READS_ONLY = "discover takes short reads: these are long ones, which fit takes"
+SHORT_READS_ONLY = "discover takes short reads from whole molecules: these are long ones or 3' tags, which fit takes"
 
 
 class DiscoverSettings(NamedTuple):
@@ -176,7 +178,9 @@ def discover_isoforms(
             workers,
         ).catalogue.annotation
     if len(guide.transcripts):
-        learned = learn_libraries(guide, read_exon_bases(fasta, guide) if fasta else None, evidence, None, workers)[1]
+        _, rows, learned = recognise_libraries(guide, evidence, None, workers)
+        loci, bases = make_loci(guide, rows, stranded=False), read_exon_bases(fasta, guide) if fasta else None
+        learned = learn_biases(loci, whole_molecules(loci), bases, learned, workers)
         if len(biases := [library.bias for library in learned if isinstance(library.bias, Bias)]) < len(learned):
             raise InputError(SHORT_READS_ONLY)
         protocol = make_protocol(biases, protocol.read_length, protocol.paired)

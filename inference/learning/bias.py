@@ -7,7 +7,7 @@ import numpy as np
 from data.annotation.loci import Loci
 from data.assignment.placement import Placements
 from inference.learning import protocol
-from inference.learning.assignments import Assignments, draw_assignments, thin
+from inference.learning.assignments import Assignments, draw_assignments, draw_ends, thin
 from inference.learning.regression import ALTERNATIVES, FOLDS, Factor, multiply, refit
 from models.geometry.bias import (
     GC_LEVELS,
@@ -21,6 +21,7 @@ from models.geometry.bias import (
     gamma_lengths,
     no_bias,
 )
+from models.geometry.ends import DECAY_SPAN, Ends
 from models.geometry.exposure import exposure
 from models.geometry.weights import weigh
 
@@ -92,15 +93,15 @@ def _alternatives(
 
 
 def _values(
-    loci: Loci, sequences: Sequences, isoform: np.ndarray, start: np.ndarray, length: np.ndarray
+    loci: Loci, sequences: Sequences, assignments: Assignments, start: np.ndarray, length: np.ndarray
 ) -> dict[tuple[str, tuple[int, ...]], np.ndarray]:
     """Where each fragment falls in each row of each field of `Bias`."""
-    minus = (loci.strand[isoform] < 0)[:, None]
-    rest = loci.length[isoform, None].astype(np.int32) - start - length
+    minus = (loci.strand[assignments.isoform] < 0)[:, None]
+    rest = assignments.size[:, None].astype(np.int32) - start - length
     values = {("length", ()): length, ("position", (0,)): np.where(minus, rest, start)}
     values["position", (1,)] = np.where(minus, start, rest)
     if len(sequences.hexamer):
-        first = sequences.first_base[isoform, None] + start
+        first = (sequences.first_base[assignments.isoform] + assignments.origin)[:, None] + start
         last = first + length
         values["gc", ()] = (sequences.gc_count[last] - sequences.gc_count[first]) * np.int32(GC_LEVELS - 1) // length
         for index, offset in enumerate(PRIMING_OFFSETS):
@@ -128,33 +129,38 @@ def _regress(factors: list[Factor], log_tables: list[np.ndarray], odds: np.ndarr
         log_table[:] = better - np.log(np.exp(better)[factor.levels[::8, 1]].mean())
 
 
-def learn_bias(
-    loci: Loci, sequences: Sequences, placed: Placements, sense: float, stated_length: tuple[float, float] | None
-) -> tuple[Bias, str]:
-    """The bias, and where its fragment lengths came from: pairs, stated, inferred or default.
+def plain_bias(loci: Loci, placed: Placements, stated_length: tuple[float, float] | None) -> tuple[Bias, str]:
+    """A library's strandedness and fragment lengths alone, and where those came from: pairs, stated or default.
 
     `stated_length` is a mean and sd, used unless the library has pairs.
     """
-    rng = np.random.default_rng(0)
     frequency = protocol.paired_lengths(loci, placed)
     basis = "pairs" if frequency is not None else "stated" if stated_length else "default"
     if frequency is None:
         frequency = gamma_lengths(*stated_length or protocol.DEFAULT_LENGTH)
-    bias = plain = no_bias(frequency, sense)
+    return no_bias(frequency, protocol.sense_share(loci, placed)), basis
+
+
+def learn_bias(
+    loci: Loci, sequences: Sequences, ends: Ends, placed: Placements, plain: Bias, basis: str
+) -> tuple[Bias, str]:
+    """The whole bias, from the `plain_bias`. Default fragment lengths are inferred, where the reads allow."""
+    rng, bias, sense = np.random.default_rng(0), plain, plain.sense
     placed = thin(placed, FRAGMENTS, rng)
     abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
     terms: list[Term] = []
     for sweeps in EM_SWEEPS:
-        exposed = exposure(loci, sequences, bias)
-        weights = weigh(loci, placed, exposed, bias)
+        exposed = exposure(loci, sequences, ends, bias)
+        weights = weigh(loci, placed, exposed, ends, bias)
         assignments = draw_assignments(loci, placed, weights, exposed.lengths, abundance, sweeps, rng)
         if not len(assignments.isoform):
             break
-        if basis in ("default", "inferred") and (inferred := protocol.single_lengths(loci, assignments)) is not None:
+        assignments = draw_ends(loci, ends, bias, assignments, rng)
+        if basis in ("default", "inferred") and (inferred := protocol.single_lengths(assignments)) is not None:
             plain, basis = no_bias(inferred, sense), "inferred"
-        size = loci.length[assignments.isoform].astype(np.int32)
+        size = assignments.size.astype(np.int32)
         start, length = _alternatives(size, assignments, plain.length, rng)
-        values = _values(loci, sequences, assignments.isoform, start, length)
+        values = _values(loci, sequences, assignments, start, length)
         if not terms:
             seen, drawn = (values["position", (1,)][:, :2] / size[:, None]).mean(axis=0)
             terms = _terms(anchor=int(seen <= drawn), has_genome=len(sequences.hexamer) > 0)
@@ -164,8 +170,9 @@ def learn_bias(
             for (field, row, scale), log_table in zip(terms, log_tables, strict=True)
         ]
         odds = (size[:, None] - length + 1).astype(np.float32)  # undoes the probability of drawing each start
+        odds *= np.exp(-ends.decay[assignments.isoform, None] * values["position", (1,)].clip(max=DECAY_SPAN))
         _regress(factors, log_tables, odds, np.unique(assignments.locus, return_inverse=True)[1] % FOLDS)
-        ends = assignments.left_known.astype(float) - assignments.right_known
-        five_prime_share = 0.5 + (ends * loci.strand[assignments.isoform]).mean() / 2
+        leftwards = assignments.left_known.astype(float) - assignments.right_known
+        five_prime_share = 0.5 + (leftwards * loci.strand[assignments.isoform]).mean() / 2
         bias = _with_tables(plain._replace(five_prime_share=five_prime_share), terms, log_tables)
     return bias, basis

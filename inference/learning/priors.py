@@ -10,13 +10,13 @@ import numpy as np
 from inference.engines.padding import pad_libraries
 from inference.learning.bias_dispersion import VARIANCES
 from inference.learning.mixture import learn_weights, posterior_mean
+from inference.learning.presence import EVEN, Presence, Shares, concentrations, learn_presence
 from inference.learning.spread import SPREADS, Scores, learn_spread
 from models.arrays import Array, Locus
 from models.priors import AbundancePriors
 
-DEEP = 200  # fragments of a gene in one library, for its shares to be taken as measured
-CONCENTRATIONS = np.geomspace(0.15, 2, 40)
-DEFAULT_CONCENTRATION, DEFAULT_UNSPLICED, DEFAULT_VARIANCE = 0.5, np.log(0.02), 0.03
+DEEP = 100  # fragments of a gene in one library, for its shares to be taken as measured
+DEFAULT_UNSPLICED, DEFAULT_VARIANCE = np.log(0.02), 0.03
 MAX_BIAS_VARIANCE = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
 TELLING_BASES = 250  # what tells an isoform from its siblings is about one fragment long
 # Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
@@ -28,7 +28,7 @@ class StudyPriors(NamedTuple):
     """What all loci share."""
 
     stated: AbundancePriors  # by the user; NaN where nothing was
-    concentration: Array
+    presence: Presence
     unspliced_level: Array  # (library,) padded
     typical_variance: Array  # of the Gamma bias over 100 bases
     variance_weights: Array  # over `VARIANCES`
@@ -38,8 +38,7 @@ class StudyPriors(NamedTuple):
 class PriorEvidence(NamedTuple):
     """What a chunk of loci says of the priors. Genes' values are NaN in libraries where they are shallow."""
 
-    isoforms: np.ndarray  # (gene,)
-    dominance: np.ndarray  # (gene, library) the sum of squared shares
+    shares: Shares
     unspliced_level: np.ndarray  # (gene, library)
     variance_evidence: np.ndarray  # (locus, variance)
     spread_evidence: np.ndarray  # (gene with several isoforms, spread)
@@ -55,11 +54,12 @@ def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
     """Before anything is learned."""
     flat = (np.full(len(grid), 1 / len(grid)) for grid in (VARIANCES, SPREADS))
     level = pad_libraries(np.full(libraries, DEFAULT_UNSPLICED), DEFAULT_UNSPLICED)
-    return _study_priors(stated, DEFAULT_CONCENTRATION, level, DEFAULT_VARIANCE, *flat)
+    return _study_priors(stated, EVEN, level, DEFAULT_VARIANCE, *flat)
 
 
 def prior_evidence(
     locus: Locus,
+    predictors: np.ndarray,
     abundance: np.ndarray,
     variance: np.ndarray,
     covariance: np.ndarray,
@@ -85,31 +85,27 @@ def prior_evidence(
 
     squares = summed(np.ones(1), 2)
     scatter = summed(variance, 2) + (squares * summed(covariance, 1) - 2 * summed(covariance, 2)) / total
+    measured = (isoforms[is_gene] > 1) & ~np.isnan(total).all(axis=1)
+    gene, isoform = np.nonzero(locus.spliced[is_gene][measured])
+    member = np.nonzero(is_gene)[0][measured][gene]
+    share = np.nanmean(abundance[member, :, isoform] / total[measured][gene], axis=1)
+    dominance = np.nanmean(np.minimum(squares + scatter, 1)[measured], axis=1)
     return PriorEvidence(
-        isoforms=isoforms[is_gene],
-        dominance=np.minimum(squares + scatter, 1),
+        shares=Shares(isoforms[is_gene][measured], dominance, share, predictors[member, isoform]),
         unspliced_level=np.log(np.where(unspliced > 0, unspliced, np.nan) / total),
         variance_evidence=of_variance,
         spread_evidence=of_spread[isoforms > 1],
     )
 
 
-def _concentration(isoforms: np.ndarray, dominance: np.ndarray) -> float:
-    """Under Dirichlet(c) shares of K isoforms, the sum of their squares averages (c + 1) / (K c + 1)."""
-    measured = (isoforms > 1) & ~np.isnan(dominance).all(axis=1)
-    expected = (CONCENTRATIONS[:, None] + 1) / (CONCENTRATIONS[:, None] * isoforms[measured] + 1)
-    misfit = (np.log(np.nanmean(dominance[measured], axis=1) / expected) ** 2).sum(axis=1)
-    return float(CONCENTRATIONS[(misfit + 0.1 * np.log(CONCENTRATIONS / DEFAULT_CONCENTRATION) ** 2).argmin()])
-
-
 def learn_priors(stated: AbundancePriors, parts: list[PriorEvidence]) -> StudyPriors:
     """From the evidence of all the pilot's chunks."""
-    found = PriorEvidence(*map(np.concatenate, zip(*parts, strict=True)))
+    found = jax.tree.map(lambda *values: np.concatenate(values), *parts)
     levels = np.pad(found.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
     variance_weights = learn_weights(found.variance_evidence)
     return _study_priors(
         stated,
-        _concentration(found.isoforms, found.dominance),
+        learn_presence(found.shares),
         np.nanmedian(levels, axis=0),
         np.exp(variance_weights @ np.log(VARIANCES.clip(max=MAX_BIAS_VARIANCE))),
         variance_weights,
@@ -124,18 +120,21 @@ def _unpooled_variance(variance: Array, locus: Locus) -> Array:
 
 def typical_priors(study: StudyPriors) -> AbundancePriors:
     """Of a locus of which nothing is known yet, with its libraries unpooled."""
-    learned = {"concentration": study.concentration, "unspliced_level": study.unspliced_level}
+    learned = {"concentration": np.nan, "unspliced_level": study.unspliced_level}
     learned |= {"bias_variance": study.typical_variance, "total_rate": np.nan}
     stated = vars(study.stated)
     values = {name: np.where(np.isnan(stated[name]), value, stated[name]) for name, value in learned.items()}
     return AbundancePriors(**values, spread=np.inf, isoform_bias_variance=0.0)
 
 
-def unpooled_priors(study: StudyPriors, loci: Locus) -> AbundancePriors:
+def unpooled_priors(study: StudyPriors, loci: Locus, predictors: np.ndarray) -> AbundancePriors:
     """Of each locus of a chunk, for its first fit."""
     typical, (length, libraries), genes = typical_priors(study), loci.sequenced.shape, loci.spliced.shape[1]
     shapes = {"spread": (length, libraries, genes), "unspliced_level": (length, libraries)}
+    shapes["concentration"] = predictors.shape[:2]
     values = vars(replace(typical, bias_variance=_unpooled_variance(typical.bias_variance, loci)))
+    if np.isnan(typical.concentration):
+        values["concentration"] = concentrations(study.presence, predictors, loci.spliced)
     return AbundancePriors(**{name: np.full(shapes.get(name, length), values[name], np.float32) for name in values})
 
 

@@ -45,9 +45,7 @@ def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     """The smoothed frequency of each length among pairs whose length is the same on every isoform."""
     extent = placed.options["right_shift"] - placed.options["left_shift"]
     assignments = _undisputed(loci, placed, extent - loci.length[option_isoforms(loci, placed)])
-    length = (loci.length[assignments.isoform] - assignments.left - assignments.right)[
-        assignments.left_known & assignments.right_known
-    ]
+    length = (assignments.size - assignments.left - assignments.right)[assignments.left_known & assignments.right_known]
     length = length[(length > 0) & (length <= MAX_FRAGMENT)]
     if len(length) < MIN_PAIRS:
         return None
@@ -55,12 +53,12 @@ def paired_lengths(loci: Loci, placed: Placements) -> np.ndarray | None:
     return gaussian_filter1d(np.bincount(length, minlength=MAX_FRAGMENT + 1).astype(float), bandwidth)
 
 
-def single_lengths(loci: Loci, assignments: Assignments) -> np.ndarray | None:
+def single_lengths(assignments: Assignments) -> np.ndarray | None:
     """The Gamma distribution of lengths that best explains how single reads thin out towards a molecule's end.
 
     A read with r bases of molecule ahead of it is seen in proportion to the probability that a length is at most r.
     """
-    size = loci.length[assignments.isoform]
+    size = assignments.size
     room = size - np.where(assignments.left_known, assignments.left, assignments.right)
     seen = np.bincount(room[(size >= RAMP) & (room > 0) & (room < RAMP)], minlength=RAMP)
     if seen.sum() < MIN_RAMP_READS:

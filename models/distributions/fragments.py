@@ -112,7 +112,8 @@ class FragmentCounts(Marginal):
 
 
 def locus_counts(locus: Locus, abundance: Array, bias_shape: Array) -> FragmentCounts:
-    """The law of a locus's fragments, for `abundance` (library, isoform) in fragments per base."""
+    """The law of a locus's fragments, for `abundance` (library, isoform) in fragments per base, beside its DNA."""
+    abundance = abundance + locus.dna
     rate = jnp.einsum("lck,lk->lc", locus.weights, abundance)
     expected = locus.by_bias_group(jnp.einsum("lwk,lk->lw", locus.exposure, abundance))
     return FragmentCounts(rate, WindowCounts(expected, bias_shape), locus.window_counts, locus.window)

@@ -29,7 +29,7 @@ def pooling_weights(precision: Array) -> Array:
 class IsoformPrior(Distribution):
     """Over a locus's cells (library, isoform). Those of the padding are standard normal.
 
-    `spread` is (library, gene) and `unspliced_level` (library,), or each is one number for all.
+    `concentration` is (isoform,), `spread` (library, gene) and `unspliced_level` (library,); or each is one number.
     """
 
     support = constraints.independent(constraints.real, 2)
@@ -38,7 +38,8 @@ class IsoformPrior(Distribution):
     def __init__(
         self, locus: Locus, concentration: Array, spread: Array, unspliced_level: Array, total_rate: Array
     ) -> None:
-        self.locus, self.concentration, self.total_rate = locus, concentration, total_rate
+        self.locus, self.total_rate = locus, total_rate
+        self.concentration = jnp.broadcast_to(concentration, locus.shape[1:])
         self.precision = jnp.outer(locus.sequenced, locus.spliced.any(axis=1)) / spread**2
         self.unspliced_level = jnp.broadcast_to(unspliced_level, locus.sequenced.shape)
         super().__init__(event_shape=locus.shape, validate_args=False)
@@ -54,16 +55,15 @@ class IsoformPrior(Distribution):
         total = jnp.exp(value) @ spliced.T + (size == 0)
         with_unspliced = jnp.exp(value) @ unspliced.T + total * jnp.exp(self.unspliced_level)[:, None]
 
-        unpooled_shares = self.concentration * ~pooled
-        power = unpooled_shares @ spliced + has_unspliced @ unspliced
-        by_library = (TOTAL_SHAPE + has_unspliced - size * unpooled_shares) * jnp.log(total) - self.total_rate * total
+        strength, unpooled = spliced @ self.concentration, 1.0 - pooled
+        power = self.concentration * (unpooled @ spliced) + has_unspliced @ unspliced
+        by_library = (TOTAL_SHAPE + has_unspliced - strength * unpooled) * jnp.log(total) - self.total_rate * total
         by_library -= 2 * has_unspliced * jnp.log(with_unspliced)
 
         weight = pooling_weights(self.precision) @ spliced
         mean = (weight * value).sum(axis=0)
-        pooled_shares = self.concentration * pooled.any(axis=0)
-        power += weight * (pooled_shares @ spliced)
-        by_gene = -size * pooled_shares * jnp.log(spliced @ jnp.exp(mean) + (size == 0))
+        power += weight * self.concentration
+        by_gene = -strength * pooled.any(axis=0) * jnp.log(spliced @ jnp.exp(mean) + (size == 0))
         by_gene -= TOTAL_SHAPE * (sequenced.sum() - 1) * jnp.log(sequenced @ total)
 
         # The squares of the deviations from the mean, less those of their average within each gene.
@@ -74,11 +74,10 @@ class IsoformPrior(Distribution):
 
     def _log_normaliser(self) -> Array:
         """The terms in the hyperparameters alone. They matter to a model that makes one of those a site."""
-        size, sequenced = self.locus.spliced.sum(axis=1), self.locus.sequenced
+        spliced, sequenced = self.locus.spliced, self.locus.sequenced
+        size = spliced.sum(axis=1)
         pooled, is_gene = self.precision > 0, size > 0
-        dirichlet = gammaln(jnp.maximum(size, 1) * self.concentration) - jnp.maximum(size, 1) * gammaln(
-            self.concentration
-        )
+        dirichlet = gammaln(spliced @ self.concentration + ~is_gene) - spliced @ gammaln(self.concentration)
         scatter = jnp.log(jnp.where(pooled, self.precision, 1)).sum(axis=0)
         scatter -= jnp.log(jnp.where(pooled.any(axis=0), self.precision.sum(axis=0), 1))
         by_gene = (sequenced @ ~pooled + pooled.any(axis=0)) * dirichlet + (size - 1) * scatter / 2

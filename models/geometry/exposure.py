@@ -4,21 +4,13 @@ E[window, isoform] sums the rate of `models.geometry.bias` over all fragments, e
 Unspliced molecules are given no bias.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from data.kernels import kernel
-from models.geometry.bias import (
-    GC_LEVELS,
-    MAX_DISTANCE,
-    PRIMING_OFFSETS,
-    REVERSE_COMPLEMENT,
-    Bias,
-    Sequences,
-)
-
-Loci = Any  # with the fields of `data.annotation.loci.Loci`
+from models.geometry.bias import GC_LEVELS, PRIMING_OFFSETS, REVERSE_COMPLEMENT, Bias, Sequences
+from models.geometry.ends import Ends, Loci, end_rates
 
 BIN = 16  # fragments' ends are paired up in bins of this many bases, counted from the nearer end
 # An isoform too short to give fragments still gets this share of a fragment's length as its exposure,
@@ -29,6 +21,7 @@ MIN_EXPOSURE = 0.1
 class Exposure(NamedTuple):
     cells: np.ndarray  # E of each locus in turn, as (window, isoform)
     lengths: np.ndarray  # (isoform,) E summed over windows: the effective length
+    by_piece: np.ndarray  # (side, piece of an isoform) the rate of fragments whose left or right end lies there
     first_bin: np.ndarray  # (isoform + 1,)
     # (side, bin): the summed rate of the right (0) or left (1) ends that could complete a fragment
     # whose other end lies in this bin. It weighs lone reads.
@@ -36,13 +29,14 @@ class Exposure(NamedTuple):
 
 
 @kernel(fastmath=True)
-def _primed_sums(position: np.ndarray, priming: np.ndarray, hexamer: np.ndarray, sums: np.ndarray) -> None:
-    """sums[d]: the total rate of ends under d bases from a molecule's end. `hexamer` runs inwards."""
+def _primed_sums(priming: np.ndarray, hexamer: np.ndarray, sums: np.ndarray) -> None:
+    """From the rate of ends at each distance, in sums[1:], to their primed total under it. `hexamer` runs inwards."""
     total, first = 0.0, -PRIMING_OFFSETS[0]
     for distance in range(len(sums) - 1):
-        rate = position[np.uint64(min(distance, MAX_DISTANCE - 1))]
-        for index in range(len(PRIMING_OFFSETS)):
-            rate *= priming[index, hexamer[np.uint64(first + distance + PRIMING_OFFSETS[index])]]
+        rate = sums[distance + 1]
+        if len(hexamer):
+            for index in range(len(PRIMING_OFFSETS)):
+                rate *= priming[index, hexamer[np.uint64(first + distance + PRIMING_OFFSETS[index])]]
         total += rate
         sums[distance + 1] = total
 
@@ -91,7 +85,7 @@ def _mass(sums: np.ndarray, reach: np.ndarray, low: int, high: int) -> float:
 
 @kernel
 def _expose(
-    loci: Loci, sequences: Sequences, position: np.ndarray, position_sums: np.ndarray, priming: np.ndarray,
+    loci: Loci, sequences: Sequences, ends: Ends, position: np.ndarray, priming: np.ndarray,
     gc: np.ndarray, binned_length: np.ndarray, five_prime_share: float, least: float, out: Exposure,
     sums: np.ndarray, binned: np.ndarray, gc_count: np.ndarray,
 ) -> None:  # fmt: skip
@@ -106,14 +100,14 @@ def _expose(
             minus = int(loci.strand[isoform] < 0)
             low, high = out.first_bin[isoform], out.first_bin[isoform + 1]
             bins, left_reach, right_reach = high - low, out.reach[0, low:high], out.reach[1, low:high]
-            left, right = position_sums[minus], position_sums[1 - minus]
+            left, right = sums[0, : size + 1], sums[1, : size + 1]
+            if bins:
+                at, outer = sequences.first_base[isoform] if has_genome else 0, PRIMING_OFFSETS[0]
+                end_rates(ends, position, isoform, 0, minus, left[1:])
+                end_rates(ends, position, isoform, 1, 1 - minus, right[1:])
+                _primed_sums(priming[0, minus], sequences.hexamer[at + outer :][::1], left)
+                _primed_sums(priming[1, 1 - minus], sequences.hexamer[at + size - 6 - outer :: -1], right)
             if bins and has_genome:
-                at, left, right = sequences.first_base[isoform], sums[0, : size + 1], sums[1, : size + 1]
-                outer = PRIMING_OFFSETS[0]
-                _primed_sums(position[minus], priming[0, minus], sequences.hexamer[at + outer :][::1], left)
-                _primed_sums(
-                    position[1 - minus], priming[1, 1 - minus], sequences.hexamer[at + size - 6 - outer :: -1], right
-                )
                 for index in range(bins):
                     inwards = min(BIN * index + BIN // 2, size)
                     gc_count[0, index] = sequences.gc_count[at + inwards]
@@ -135,20 +129,21 @@ def _expose(
             left_share, passed = 1 - five_prime_share if minus else five_prime_share, 0
             for index in range(loci.first_piece[isoform], loci.first_piece[isoform + 1]):
                 bases = boundary[piece[index] + 1] - boundary[piece[index]]
-                rate = even * bases
+                of_left = of_right = even * bases
                 if bins:
-                    rate += left_share * _mass(left, left_reach[::1], passed, passed + bases)
-                    rate += (1 - left_share) * _mass(right, right_reach[::-1], size - passed - bases, size - passed)
+                    of_left += _mass(left, left_reach[::1], passed, passed + bases)
+                    of_right += _mass(right, right_reach[::-1], size - passed - bases, size - passed)
+                out.by_piece[0, index], out.by_piece[1, index] = of_left, of_right
+                rate = left_share * of_left + (1 - left_share) * of_right
                 cells[cell + window[piece[index]] * isoforms + isoform - first] += rate
                 passed += bases
         cell += windows * isoforms
 
 
-def exposure(loci: Loci, sequences: Sequences, bias: Bias) -> Exposure:
+def exposure(loci: Loci, sequences: Sequences, ends: Ends, bias: Bias) -> Exposure:
     """E for every locus, in bases."""
     bins = np.where(loci.transcript >= 0, -(-loci.length // BIN), 0)
     longest = BIN * bins.max()
-    position = bias.position[:, np.minimum(np.arange(longest), MAX_DISTANCE - 1)]
     # Between two bins, lengths spread as a triangle. Lengths too rare to matter are skipped.
     triangle = np.convolve(np.ones(BIN), np.ones(BIN)) / BIN**2
     binned_length = np.convolve(bias.length, triangle, "same").astype(np.float32)
@@ -156,14 +151,15 @@ def exposure(loci: Loci, sequences: Sequences, bias: Bias) -> Exposure:
     out = Exposure(
         np.zeros(np.diff(loci.first_window) @ np.diff(loci.first_isoform), np.float32),
         np.zeros(len(bins), np.float32),
+        np.zeros((2, len(loci.piece)), np.float32),
         np.r_[0, np.cumsum(bins)],
         np.zeros((2, bins.sum()), np.float32),
     )
     _expose(
         loci,
         sequences,
+        ends,
         np.ascontiguousarray(bias.position),
-        np.c_[np.zeros(2), position.cumsum(axis=1)].copy(),
         np.stack([bias.priming, bias.priming[..., REVERSE_COMPLEMENT]]).copy(),
         bias.gc.astype(np.float32),
         binned_length,

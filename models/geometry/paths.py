@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.kernels import kernel
-from models.geometry.exposure import Loci
+from models.geometry.ends import Loci
 from models.geometry.weights import LEVELS
 
 # The share of reads of each length that cannot be placed in the human genome, as casper tabulates it.

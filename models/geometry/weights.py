@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.kernels import kernel
-from models.geometry.bias import MAX_DISTANCE, MAX_FRAGMENT, Bias
-from models.geometry.exposure import BIN, Exposure, Loci
+from models.geometry.bias import MAX_FRAGMENT, Bias
+from models.geometry.ends import Ends, Loci, end_rate
+from models.geometry.exposure import BIN, Exposure
 
 Placements = Any  # with the fields of `data.assignment.placement.Placements`
 
@@ -25,8 +26,8 @@ class Classes(NamedTuple):
 
 @kernel(fastmath=True)
 def _weigh(
-    loci: Loci, placed: Placements, exposed: Exposure, length: np.ndarray, position: np.ndarray, sense: float,
-    weights: np.ndarray,
+    loci: Loci, placed: Placements, exposed: Exposure, ends: Ends, length: np.ndarray, position: np.ndarray,
+    sense: float, weights: np.ndarray,
 ) -> None:  # fmt: skip
     fragments = placed.fragments
     options = placed.options
@@ -46,12 +47,12 @@ def _weigh(
                 left = np.uint64(max(fragment["start"] - option["left_shift"], 0))
                 right = np.uint64(max(option["right_shift"] - fragment["end"], 0))
                 spliced = transcripts[isoform] >= 0
-                minus = np.uint64(strands[isoform] < 0)
+                minus = int(strands[isoform] < 0)
                 weight = 0.5 + option["sense"] * (sense - 0.5)
                 if spliced and fragment["left_known"]:
-                    weight *= position[minus, min(left, np.uint64(MAX_DISTANCE - 1))]
+                    weight *= end_rate(ends, position, isoform, 0, minus, np.int64(left))
                 if spliced and fragment["right_known"]:
-                    weight *= position[np.uint64(1) - minus, min(right, np.uint64(MAX_DISTANCE - 1))]
+                    weight *= end_rate(ends, position, isoform, 1, 1 - minus, np.int64(right))
                 if fragment["left_known"] and fragment["right_known"]:
                     weight *= length[np.uint64(min(max(sizes[isoform] - np.int64(left + right), 0), MAX_FRAGMENT))]
                 elif spliced and fragment["left_known"]:
@@ -62,10 +63,10 @@ def _weigh(
                 at += np.uint64(1)
 
 
-def weigh(loci: Loci, placed: Placements, exposed: Exposure, bias: Bias) -> np.ndarray:
+def weigh(loci: Loci, placed: Placements, exposed: Exposure, ends: Ends, bias: Bias) -> np.ndarray:
     """The weight of each option of each fragment, end to end."""
     weights = np.empty((placed.fragments["last_option"] - placed.fragments["first_option"]).sum(), np.float32)
-    _weigh(loci, placed, exposed, bias.length, np.ascontiguousarray(bias.position), float(bias.sense), weights)
+    _weigh(loci, placed, exposed, ends, bias.length, np.ascontiguousarray(bias.position), float(bias.sense), weights)
     return weights
 
 

@@ -9,6 +9,7 @@ import pytest
 from data.annotation.loci import make_loci
 from data.annotation.transcripts import read_annotation
 from models.geometry.bias import MAX_DISTANCE, NO_SEQUENCES, gamma_lengths, no_bias
+from models.geometry.ends import whole_molecules
 from models.geometry.exposure import exposure
 from models.geometry.paths import RIGHT_READ, Fragmentation, path_rates, unmappable
 from tests.helpers import bases_of, reference, write_gtf
@@ -26,7 +27,7 @@ def test_exposure_sums_the_rates_of_all_fragments(strand, tmp_path):
     _, loci = loci_of(tmp_path, {name: (strand, exons) for name, exons in ISOFORMS.items()})
     bias = no_bias(gamma_lengths(200, 30))
     bias.position[1] = np.exp(-np.arange(MAX_DISTANCE) / 700)
-    found = exposure(loci, NO_SEQUENCES, bias).cells.reshape(-1, 3)
+    found = exposure(loci, NO_SEQUENCES, whole_molecules(loci), bias).cells.reshape(-1, 3)
     for column, row in enumerate(loci.transcript[:2]):
         bases = bases_of(list(ISOFORMS.values())[row])[:: 1 if strand == "+" else -1]
         expected = np.zeros(len(found))

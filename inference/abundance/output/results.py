@@ -1,4 +1,4 @@
-"""FittedBatch batches to `fit.nc` and the tables, a library at a time."""
+"""Fitted batches to `fit.nc` and the tables, a library at a time."""
 
 import logging
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from inference.abundance.batch import FittedBatch
 from inference.abundance.output import stored, tables
 from inference.abundance.output.catalogue import Catalogue, make_catalogue
 from inference.abundance.output.summaries import read_library, summarise
+from inference.abundance.paralogues import Paralogues
 from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Study
 from inference.engines.sampling import CHAINS
@@ -32,13 +33,21 @@ class LibraryTask(NamedTuple):
     catalogue: Catalogue
     kept: np.ndarray  # (chain, draw)
     layout: tables.TableLayout | None  # if tables are wanted
+    paralogues: Paralogues | None
+    seed: int
 
 
 def _finish_library(task: LibraryTask, library: int, sample: str, depth: float) -> dict[tuple[str, str], np.ndarray]:
-    summary = summarise(read_library(task.paths, library), task.rows, task.catalogue, task.kept.ravel())
+    records = read_library(task.paths, library)
+    if task.paralogues:
+        for draws in (records["pooled_draws"], records["unpooled_draws"]):
+            draws += np.log(task.paralogues.draw_factors(library, task.rows, draws.shape[1], task.seed) + 1e-9)
+    summary = summarise(records, task.rows, task.catalogue, task.kept.ravel())
+    end_use = dict(zip(("use", "lower", "upper"), read_library(task.paths, library, ".ends").T, strict=True))
     if task.layout:
-        tables.write_library(task.layout, library, sample, summary, depth)
+        tables.write_library(task.layout, library, sample, summary, end_use, depth)
     fields = {(f"{kind}s", "counts"): read_library(task.paths, library, f".{kind}s") for kind in ("exon", "junction")}
+    fields |= {("ends", name): values for name, values in end_use.items()}
     fields |= {("pooled", name): values for name, values in summary.pooled.items()}
     fields |= {("unpooled", name): values for name, values in summary.unpooled.items()}
     fields |= {("posterior", name): draws.T.reshape(*task.kept.shape, -1) for name, draws in summary.kept.items()}
@@ -92,7 +101,8 @@ def write_results(
     """`samples` has each library's covariates."""
     traits = pd.concat([batch.traits for batch in batches])
     rows, traits = traits.index.to_numpy(), traits.sort_index()
-    catalogue = make_catalogue(study.annotation, traits.group.to_numpy())
+    group = traits.group.to_numpy()
+    catalogue = make_catalogue(study.annotation, study.paralogues.grouped(group) if study.paralogues else group)
     genes = stored.gene_table(catalogue, traits)
     libraries = study.describe(np.sum([batch.fates for batch in batches], axis=0))
     depth = (libraries.assigned + libraries.get("multi_mapped", 0)).values
@@ -102,24 +112,36 @@ def write_results(
         )
     chains = [locus for batch in batches for locus in batch.chains]
     kept = stored.kept_draws(0 if chains else settings.draws, CHAINS if settings.nuts else 1, len(samples) * len(rows))
+    ends = None if batches[0].ends is None else pd.concat([batch.ends for batch in batches], ignore_index=True)
     layout = None
     if with_tables:
-        layout = tables.make_layout(out, batches[0].path.parent, catalogue, genes.bias_shape.to_numpy(), settings.pool)
-    task = LibraryTask([batch.path for batch in batches], rows, catalogue, kept, layout)
+        layout = tables.make_layout(
+            out,
+            batches[0].path.parent,
+            catalogue,
+            genes.bias_shape.to_numpy(),
+            tables.end_labels(ends, study.annotation.contigs),
+            settings.pool,
+        )
+    task = LibraryTask(
+        [batch.path for batch in batches], rows, catalogue, kept, layout, study.paralogues, settings.seed
+    )
     numbers = range(len(samples))
     finished = workers.map("Summarising", _finish_library, Shared(task), numbers, samples.index, depth / depth[0])
 
     names = samples.index.to_numpy(object)
     groups = _skeleton(study, batches, task, traits, genes, samples, settings.pool)
     groups["libraries"] = libraries.assign_coords(library=names)
+    if ends is not None:
+        groups["ends"] = stored.dataset(ends, "end").set_coords("end_gene").assign_coords(library=names)
     store.create(out / store.FILE, groups, attributes)
     with h5netcdf.File(out / store.FILE, "a") as file:
         for library, fields in enumerate(finished):
             store.add_library(file, library, fields)
         gene_tpm = file["pooled"]["gene_tpm"][...]
     if chains and settings.chosen is not None:
-        for name, group in stored.chain_groups(chains, settings.chosen, catalogue, names, gene_tpm).items():
-            group.to_netcdf(out / store.FILE, "a", group=name, engine="h5netcdf")
+        for name, dataset in stored.chain_groups(chains, settings.chosen, catalogue, names, gene_tpm).items():
+            dataset.to_netcdf(out / store.FILE, "a", group=name, engine="h5netcdf")
     elif settings.chosen is not None:
         log.warning("None of the chosen genes has fragments, so fit.nc holds the usual draws of all genes")
     if layout:

@@ -9,8 +9,8 @@ from scipy import sparse
 from data.groups import summing
 from data.mapped import map_array
 from inference.abundance.output.catalogue import Catalogue
+from inference.abundance.studies.counts import INTERVAL
 
-INTERVAL = 0.9
 MIN_FRAGMENTS = 0.05  # a gene with fewer has none: it only shares a locus with one that has
 
 

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from data import store
+from data.annotation.contigs import CONTIG_STRIDE
 from data.tables import salmon
 from data.tables.writing import write_table
 from inference.abundance.output.catalogue import Catalogue
 from inference.abundance.output.summaries import Summary
 
 WIDE = {"counts": "unpooled", "gene_counts": "unpooled", "tpm": "pooled", "gene_tpm": "pooled"}
-LONG = ("shares", "groups", "expression", "gene_expression")
+LONG = ("shares", "groups", "expression", "gene_expression", "ends")
 NAMES = (*(f"{name}.tsv" for name in (*WIDE, *LONG, "libraries", "diagnostics")), "salmon", "README.txt")
 GUIDE = """\
 Not pooled: each sample is fitted apart. Use these for tests between samples.
@@ -27,6 +28,7 @@ Not pooled: each sample is fitted apart. Use these for tests between samples.
   tpm.tsv, gene_tpm.tsv                  transcripts per million
   shares.tsv                             each isoform's share of its gene's molecules, with a 90% interval
   groups.tsv                             the summed TPM of isoforms that the reads cannot tell apart
+  ends.tsv                               where each first and last exon's molecules end, with 90% intervals
 
   libraries.tsv                          where each sample's fragments went, its strandedness and fragment lengths
   diagnostics.tsv                        whether each gene's fit converged and its chains mixed
@@ -44,15 +46,36 @@ class TableLayout(NamedTuple):
     group: pd.Series  # by transcript: its group's first transcript, or nothing
     members: pd.Series  # by that first transcript: all of the group's, as text
     bias_shape: np.ndarray  # (gene,)
+    ends: pd.DataFrame  # the columns of ends.tsv that name an end
     pool: bool
 
 
-def make_layout(out: Path, scratch: Path, catalogue: Catalogue, bias_shape: np.ndarray, pool: bool) -> TableLayout:
+def end_labels(ends: pd.DataFrame | None, contigs: list[str]) -> pd.DataFrame:
+    """From the group `ends` of fit.nc. A position is that of the exon's outermost base, counted from 1."""
+    names = ["gene_id", "end", "chromosome", "strand", "splice_site", "position", "annotated"]
+    if ends is None:
+        return pd.DataFrame(columns=names)
+    is_left = ends.position < ends.splice_site
+    columns = [
+        ends.end_gene,
+        np.where(ends.three_prime, "3'", "5'"),
+        np.array(contigs)[ends.splice_site // CONTIG_STRIDE],
+        ends.strand,
+        ends.splice_site % CONTIG_STRIDE + ~is_left,
+        ends.position % CONTIG_STRIDE + is_left,
+        ends.annotated,
+    ]
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def make_layout(
+    out: Path, scratch: Path, catalogue: Catalogue, bias_shape: np.ndarray, ends: pd.DataFrame, pool: bool
+) -> TableLayout:
     index = catalogue.transcripts.group_index
     grouped = index.index.to_series()[index >= 0].groupby(index)
     group = grouped.transform("first").reindex(index.index, fill_value="")
     return TableLayout(
-        out, scratch, catalogue, group, grouped.agg(",".join).set_axis(grouped.first()), bias_shape, pool
+        out, scratch, catalogue, group, grouped.agg(",".join).set_axis(grouped.first()), bias_shape, ends, pool
     )
 
 
@@ -81,7 +104,9 @@ def _long_tables(layout: TableLayout, sample: str, summary: Summary, depth: floa
     }
 
 
-def write_library(layout: TableLayout, library: int, sample: str, summary: Summary, depth: float) -> None:
+def write_library(
+    layout: TableLayout, library: int, sample: str, summary: Summary, end_use: dict[str, np.ndarray], depth: float
+) -> None:
     """Its Salmon folder, and its part of each long table. `depth` is relative to the first library's."""
     counts, length = summary.unpooled["counts"], summary.unpooled["length"]
     quantities = {
@@ -93,7 +118,8 @@ def write_library(layout: TableLayout, library: int, sample: str, summary: Summa
     }
     folder = layout.out / "salmon" / salmon.folder_name(sample)
     salmon.write_sample(folder, pd.DataFrame(quantities), summary.count_draws)
-    for name, table in _long_tables(layout, sample, summary, depth).items():
+    parts = _long_tables(layout, sample, summary, depth) | {"ends": layout.ends.assign(sample=sample, **end_use)}
+    for name, table in parts.items():
         write_table(layout.scratch / f"{name}{library}.tsv", table, header=library == 0)
 
 

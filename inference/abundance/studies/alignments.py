@@ -5,47 +5,54 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from data import schema
 from data.alignments.evidence import Evidence
 from data.annotation.agreement import absence_warnings, require_same_names
 from data.annotation.contigs import match_builds
-from data.annotation.genome import ExonBases, isoform_bases
+from data.annotation.genome import ExonBases
 from data.annotation.loci import Loci, make_loci
 from data.annotation.transcripts import Annotation
 from data.assignment.exon_pieces import (
     annotated_junctions,
     boundary_positions,
     exonic_pieces,
+    holding_pieces,
     junction_counts,
     piece_counts,
 )
 from data.assignment.junctions import count_junctions
 from data.assignment.placement import FATES
 from data.ragged import owners
-from inference.abundance.studies.counts import Batch, Counts, exon_table
-from inference.abundance.studies.library import Library, learn_library, weigh_reads
+from inference.abundance.paralogues import Paralogues, find_paralogues
+from inference.abundance.studies.counts import Batch, Counts, Features, exon_table, no_features
+from inference.abundance.studies.ends import EndFinder, end_finder, end_table, find_ends
+from inference.abundance.studies.library import (
+    Library,
+    isoform_sequences,
+    recognise_library,
+    weigh_reads,
+    with_bias,
+    with_dna,
+)
 from inference.abundance.studies.multimapping import share_multi_mapped
 from inference.abundance.studies.regions import batch_rows, pilot_rows, rough_depth
+from inference.learning.ends.uncertainty import isoform_variances, window_variances
+from inference.learning.genomic_dna import silent_tiles
+from inference.learning.presence import predictors
 from inference.running.workers import Shared, Workers
 from models.geometry.bias import (
-    MARGIN,
     MAX_FRAGMENT,
-    NO_SEQUENCES,
     PRIMING_OFFSETS,
     Bias,
-    Sequences,
-    encode_sequences,
     no_bias,
 )
+from models.geometry.ends import Ends, whole_molecules
 
 STRANDEDNESS = {1: "forward", -1: "reverse", 0: "unstranded"}
 DISTANCES = np.unique(np.geomspace(1, 1 << 15, 200).astype(int)) - 1  # at which position's effect is stored
-
-
-def isoform_sequences(genome: ExonBases | None, loci: Loci) -> Sequences:
-    return NO_SEQUENCES if genome is None else encode_sequences(*isoform_bases(genome, loci, MARGIN))
 
 
 class AlignedStudy(NamedTuple):
@@ -53,32 +60,47 @@ class AlignedStudy(NamedTuple):
     depth: np.ndarray
     genome: ExonBases | None
     libraries: list[Library]
+    finder: EndFinder | None  # None if no library tells of ends
+    paralogues: Paralogues | None
 
     def batch(self, rows: np.ndarray) -> Batch:
-        loci = make_loci(self.annotation, rows, stranded=all(library.strand for library in self.libraries))
-        sequences = isoform_sequences(self.genome, loci)
-        pieces = exonic_pieces(loci)
-        junctions = annotated_junctions(loci)
+        stranded = all(library.strand for library in self.libraries)
+        loci = annotated = make_loci(self.annotation, rows, stranded)
+        features, ends, use = no_features(loci), None, np.zeros((len(self.libraries), 0, 3))
+        if self.finder:
+            found = find_ends(self.finder, self.genome, self.libraries, rows)
+            loci, (ends, use) = found.loci(self.finder, rows, stranded), end_table(self.finder, found)
+            variances = (of(found.layout, found.fitted, loci) for of in (window_variances, isoform_variances))
+            features = Features(features.predictors, *variances)
+        sequences, junctions = isoform_sequences(self.genome, loci), annotated_junctions(loci)
+        pieces, holder = exonic_pieces(annotated), holding_pieces(annotated, loci)
 
-        def count(library: Library) -> Counts:
-            reads = library.load(loci)
-            placed, classes, _, exposure, lengths = weigh_reads(library, reads, loci, sequences)
-            spliced = junction_counts(
-                junctions, count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8)), reads.origin
-            )
-            windows = placed.window_counts
-            by_piece = piece_counts(loci, placed)[pieces]
-            windows, by_piece, spliced = (values.astype(np.float32) for values in (windows, by_piece, spliced))
-            return Counts(classes, windows, exposure, lengths, placed.fates, by_piece, spliced)
+        def count(number: int, library: Library) -> Counts:
+            reads, molecules = library.load(loci), found.ends(loci, number) if self.finder else whole_molecules(loci)
+            placed, classes, _, exposure, lengths = weigh_reads(library, reads, loci, sequences, molecules)
+            crossing = count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8))
+            by_piece = np.bincount(holder + 1, piece_counts(loci, placed), len(annotated.boundary) + 1)[pieces + 1]
+            return Counts(
+                classes=classes,
+                window_counts=placed.window_counts.astype(np.float32),
+                exposure=exposure,
+                lengths=lengths,
+                fates=placed.fates,
+                exon_counts=by_piece.astype(np.float32),
+                junction_counts=junction_counts(junctions, crossing, reads.origin).astype(np.float32),
+                end_use=use[number],
+                dna=library.dna / (2 if library.strand else 1),
+            ).divided(library.overdispersion)
 
-        position = boundary_positions(loci)
-        strand_group = loci.strand_group[owners(loci.first_boundary)]
+        counts = [count(*numbered) for numbered in enumerate(self.libraries)]
+        crossing = pd.Series(np.sum([library.junction_counts for library in counts], axis=0), junctions)
+        features = features._replace(predictors=predictors(self.annotation, loci, crossing))
+        position, strand_group = boundary_positions(annotated), annotated.strand_group[owners(annotated.first_boundary)]
         exons = exon_table(position[pieces], position[pieces + 1], strand_group[pieces], self.genome)
-        introns = junctions.to_frame(index=False, name=["start", "end"])
-        return Batch(loci, [count(library) for library in self.libraries], exons, introns)
+        return Batch(loci, counts, features, exons, junctions.to_frame(index=False, name=["start", "end"]), ends)
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
-        evidence, contigs, _, learned, bases = zip(*self.libraries, strict=True)
+        evidence, contigs, _, learned, bases, overdispersion, dna = zip(*self.libraries, strict=True)
         short = np.where([isinstance(bias, Bias) for bias in learned], 1, np.nan)
         biases = [bias if isinstance(bias, Bias) else no_bias(np.ones(MAX_FRAGMENT + 1)) for bias in learned]
         columns = dict(zip(FATES, fates.T, strict=True)) | {
@@ -94,6 +116,9 @@ class AlignedStudy(NamedTuple):
             "fragment_sd": short * [bias.sd_length for bias in biases],
             "fragment_basis": list(bases),
             "read_length": [library.read_length for library in self.libraries],
+            "overdispersion": list(overdispersion),
+            "genomic_dna": 1000 * np.array(dna),
+            "has_umis": [library.has_umis for library in evidence],
             "unmated": [library.unmated for library in evidence],
             "length_chance": [bias.length for bias in biases],
             "position_bias": [bias.position[:, DISTANCES] for bias in biases],
@@ -111,19 +136,27 @@ def _match(annotation: Annotation, evidence: Evidence, source: str) -> np.ndarra
     return found
 
 
-def learn_libraries(
+def recognise_libraries(
     annotation: Annotation,
-    genome: ExonBases | None,
     evidence: Mapping[str, Evidence],
     fragment_length: tuple[float, float] | None,
     workers: Workers,
-) -> tuple[np.ndarray, list[Library]]:
-    """The rough depth at each transcript, and each library's strandedness, fragment lengths and bias."""
+) -> tuple[np.ndarray, np.ndarray, list[Library]]:
+    """The rough depth at each transcript; the rows of a pilot; and from those, what kind each library is."""
     contigs = [_match(annotation, library, f"sample {name}") for name, library in evidence.items()]
     depth = rough_depth(annotation, list(zip(evidence.values(), contigs, strict=True)))
-    loci = make_loci(annotation, pilot_rows(annotation, depth), stranded=False)
-    shared = Shared(loci), Shared(isoform_sequences(genome, loci)), Shared(fragment_length)
-    return depth, list(workers.map("Learning bias", learn_library, *shared, evidence, evidence.values(), contigs))
+    rows = pilot_rows(annotation, depth)
+    shared = Shared(make_loci(annotation, rows, stranded=False)), Shared(fragment_length)
+    found = workers.map("Recognising libraries", recognise_library, *shared, evidence, evidence.values(), contigs)
+    return depth, rows, list(found)
+
+
+def learn_biases(
+    loci: Loci, ends: Ends, genome: ExonBases | None, libraries: list[Library], workers: Workers
+) -> list[Library]:
+    """From the pilot's unstranded `loci`, whose molecules have these `ends`."""
+    shared = map(Shared, (loci, isoform_sequences(genome, loci), ends))
+    return list(workers.map("Learning bias", with_bias, *shared, libraries))
 
 
 def learn_study(
@@ -134,9 +167,18 @@ def learn_study(
     scratch: Path,
     workers: Workers,
 ) -> AlignedStudy:
-    """Learn the libraries, and share out their multi-mapped fragments."""
-    depth, libraries = learn_libraries(annotation, genome, evidence, fragment_length, workers)
+    """Learn the libraries and the priors on ends, and share out the multi-mapped fragments."""
+    depth, rows, libraries = recognise_libraries(annotation, evidence, fragment_length, workers)
+    finder = None
+    if any(isinstance(library.bias, Bias) for library in libraries):
+        libraries = list(
+            workers.map("Measuring DNA", with_dna, *map(Shared, silent_tiles(annotation, rows)), libraries)
+        )
+        found = find_ends(finder := end_finder(annotation), genome, libraries, rows)
+        loci, finder = found.loci(finder, rows, stranded=False), finder._replace(priors=found.fitted.priors)
+        libraries = learn_biases(loci, found.ends(loci), genome, libraries, workers)
     paths = [scratch / f"shares{index}.npy" for index in range(len(libraries))]
     shared = Shared(annotation), Shared(batch_rows(annotation, depth, libraries=1))
-    libraries = list(workers.map("Sharing multi-mapped reads", share_multi_mapped, *shared, libraries, paths))
-    return AlignedStudy(annotation, depth, genome, libraries)
+    results = list(workers.map("Sharing multi-mapped reads", share_multi_mapped, *shared, libraries, paths))
+    paralogues = find_paralogues(annotation.transcripts.family.to_numpy(), [sharing for _, sharing in results])
+    return AlignedStudy(annotation, depth, genome, [library for library, _ in results], finder, paralogues)

@@ -9,7 +9,11 @@ import xarray as xr
 from data.annotation.genome import ExonBases, gc_fraction
 from data.annotation.loci import Loci
 from data.annotation.transcripts import Annotation
+from inference.abundance.paralogues import Paralogues
+from inference.learning.presence import PREDICTORS
 from models.geometry.weights import Classes
+
+INTERVAL = 0.9  # of all that are reported
 
 
 class Counts(NamedTuple):
@@ -22,14 +26,37 @@ class Counts(NamedTuple):
     fates: np.ndarray = np.zeros(0)  # fragments by `data.assignment.placement.FATES`
     exon_counts: np.ndarray = np.zeros(0)  # (exon,) of the batch's `exons`
     junction_counts: np.ndarray = np.zeros(0)  # (junction,)
+    end_use: np.ndarray = np.zeros((0, 3))  # (end, 3) of the batch's `ends`, with its interval
+    dna: float = 0.0  # fragments of genomic DNA per base of exposure
+
+    def divided(self, overdispersion: float) -> "Counts":
+        """In independent fragments, whose variance is Poisson's. `lengths` stay, and so turn them back again."""
+        scale = np.float32(1 / overdispersion)
+        classes = self.classes._replace(counts=scale * self.classes.counts)
+        return self._replace(classes=classes, window_counts=scale * self.window_counts, exposure=scale * self.exposure)
+
+
+class Features(NamedTuple):
+    """What a batch's priors depend on."""
+
+    predictors: np.ndarray  # (isoform, predictor) of `inference.learning.presence`
+    window_variance: np.ndarray  # (window,) that uncertain ends add to its bias
+    isoform_variance: np.ndarray  # (isoform,) likewise
+
+
+def no_features(loci: Loci) -> Features:
+    isoforms = len(loci.length)
+    return Features(np.zeros((isoforms, len(PREDICTORS))), np.zeros(loci.first_window[-1]), np.zeros(isoforms))
 
 
 class Batch(NamedTuple):
     loci: Loci
     counts: list[Counts]  # by library
+    features: Features
     # The stretches and introns that are counted for later analyses: start and end on the common axis.
     exons: pd.DataFrame  # also has strand and gc
     junctions: pd.DataFrame
+    ends: pd.DataFrame | None = None  # as in fit.nc, if they are learned
 
 
 class Study(Protocol):
@@ -41,6 +68,9 @@ class Study(Protocol):
     @property
     def depth(self) -> np.ndarray:
         """Roughly the fragments per library near each transcript."""
+
+    @property
+    def paralogues(self) -> Paralogues | None: ...
 
     def batch(self, rows: np.ndarray) -> Batch:
         """The loci of the annotation's `rows`, and each library's counts in them."""

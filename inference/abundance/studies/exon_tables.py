@@ -16,7 +16,8 @@ from data.assignment.placement import FATES, find_loci
 from data.errors import InputError
 from data.ragged import offsets, owners
 from data.tables.exon_counts import ExonCounts
-from inference.abundance.studies.counts import Batch, Counts, exon_table
+from inference.abundance.studies.counts import Batch, Counts, exon_table, no_features
+from inference.learning.presence import predictors
 from inference.learning.read_layout import Reach, learn_read_layout, possible_layouts
 from inference.running.workers import Shared, Workers
 from models.geometry.exon_bins import ReadLayout, effective_length, overlap_rate
@@ -83,13 +84,15 @@ class TabledStudy(NamedTuple):
     counts: np.ndarray  # (library, bin)
     read_layout: list[ReadLayout]
     warnings: list[str]
+    paralogues: None = None
 
     def batch(self, rows: np.ndarray) -> Batch:
         layout = _lay_out(self.annotation, self.bins, rows)
         counts = [_count(layout, *library) for library in zip(self.read_layout, self.counts, strict=True)]
         counted = self.bins.iloc[layout.bin[layout.bin >= 0]]
         exons = exon_table(counted.start.to_numpy(), counted.end.to_numpy(), counted.strand.to_numpy(), self.genome)
-        return Batch(layout.loci, counts, exons, exons[["start", "end"]][:0])
+        features = no_features(layout.loci)._replace(predictors=predictors(self.annotation, layout.loci, None))
+        return Batch(layout.loci, counts, features, exons, exons[["start", "end"]][:0])
 
     def describe(self, fates: np.ndarray) -> xr.Dataset:
         learned = pd.DataFrame(self.read_layout).rename(columns={"fragment_length": "fragment_mean"})

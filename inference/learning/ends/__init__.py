@@ -1,0 +1,1 @@
+"""Where molecules really begin and end, learned from the coverage of terminal exons."""

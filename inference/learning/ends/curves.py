@@ -1,0 +1,136 @@
+"""Survival curves, abundances and decay, each fitted in turn given the others.
+
+Every locus is fitted twice: with its molecules exactly as annotated, and with curves that its terminal exons share.
+The evidence for the two is then weighed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from inference.learning.ends.coverage import (
+    DEFAULT_VARIANCE,
+    Coverage,
+    Whole,
+    fit_coverage,
+    learn_variance,
+    log_likelihood,
+    survival_by_entry,
+)
+from inference.learning.ends.decay import DecayPrior, decay_evidence, learn_decay, posterior_decay
+from inference.learning.ends.layout import ANNOTATED, BEYOND, KINDS, Layout
+from inference.learning.ends.samples import Sample
+from inference.learning.mixture import learn_weights
+from models.geometry.survival import Curves, Pieces, smooth
+
+ROUNDS, LEARNING_ROUNDS = 5, 10
+TELLING = 20  # fragments that end in a terminal exon, from which it has a say in the priors
+PSEUDO_EXONS = 10.0  # that behave as the default priors say
+BEYOND_UNIT = 200  # bases
+
+
+class EndPriors(NamedTuple):
+    """Arrays are (5' or 3' end, kind of edge)."""
+
+    steps: np.ndarray  # expected at all of an exon's edges of that kind; or beyond its ends, in each `BEYOND_UNIT`
+    final: np.ndarray  # the probability that a step is the last
+    as_annotated: float  # the probability that a locus's molecules are exactly its transcripts
+    decay: DecayPrior
+    bias_variance: float
+
+
+DEFAULT_PRIORS = EndPriors(
+    np.tile([0.7, 0.5, 1.5, 1.0], (2, 1)), np.tile([0.4, 0.4, 0.8, 0.8], (2, 1)), 0.5, DecayPrior(), DEFAULT_VARIANCE
+)
+
+
+class Fitted(NamedTuple):
+    curves: Curves
+    coverage: Coverage  # under those
+    as_annotated: np.ndarray  # (locus,) the probability that its molecules are exactly its transcripts
+    decay: np.ndarray  # (locus,)
+    priors: EndPriors
+
+
+class Edges(NamedTuple):
+    """The outer edges of a layout's steps."""
+
+    cell: np.ndarray  # of the priors' arrays, flattened
+    part: np.ndarray  # that each takes of its cell's expected steps
+
+    def priors(self, priors: EndPriors) -> tuple[np.ndarray, np.ndarray]:
+        """The fields `hazard` and `final` of `Pieces`. Steps arise as a Poisson process."""
+        return -np.expm1(-priors.steps.ravel()[self.cell] * self.part), priors.final.ravel()[self.cell]
+
+
+def _edges(layout: Layout) -> Edges:
+    steps = layout.steps
+    weight, alike = (
+        np.where(steps.kind == ANNOTATED, 1, layout.bases[steps.piece]),
+        len(KINDS) * steps.exon + steps.kind,
+    )
+    part = weight / np.where(steps.kind == BEYOND, BEYOND_UNIT, np.bincount(alike, weight)[alike])
+    return Edges(len(KINDS) * layout.exon_end[steps.exon] + steps.kind, part)
+
+
+def _pieces(whole: Whole, coverage: Coverage, hazard: np.ndarray, final: np.ndarray) -> Pieces:
+    layout, piece = whole.layout, whole.layout.steps.piece
+    background = (layout.by_piece(coverage.expected)[piece] - layout.by_step(coverage.expected)).clip(0)
+    full = layout.by_step(coverage.expected / coverage.survival)
+    return Pieces(layout.by_piece(coverage.counts)[piece], full, background, whole.shape[piece], hazard, final)
+
+
+def _learn_steps(layout: Layout, edges: Edges, pieces: Pieces, curves: Curves, weight: np.ndarray) -> dict:
+    """One step of EM for the priors `steps` and `final`, on the clearer exons. Each locus has this `weight`."""
+    exon = layout.steps.exon
+    fragments, others = (np.bincount(exon, values * curves.survival) for values in (pieces.full, pieces.background))
+    weight = (weight[layout.exon_locus] * (fragments > np.maximum(others, TELLING)))[exon]
+
+    def total(values: np.ndarray, default: np.ndarray | float) -> np.ndarray:
+        return np.bincount(edges.cell, weight * values, 2 * len(KINDS)).reshape(2, -1) + PSEUDO_EXONS * default
+
+    # An edge shows only whether the Poisson process has any event there.
+    events = total(curves.stepped * -np.log1p(-pieces.hazard) / pieces.hazard, DEFAULT_PRIORS.steps)
+    final = total(curves.ended, DEFAULT_PRIORS.final) / total(curves.stepped, 1)
+    return {"steps": events / total(curves.reached * edges.part, 1), "final": final}
+
+
+def _start(whole: Whole, sample: Sample, of_members: np.ndarray, decay: DecayPrior) -> Coverage:
+    loci = whole.layout.loci
+    abundance = np.where(loci.transcript >= 0, 1, 0.01).astype(np.float32)
+    survival = survival_by_entry(whole.layout, of_members)
+    return fit_coverage(whole, sample, survival, np.full(len(loci.start), decay.mean), abundance)
+
+
+def _improve(whole: Whole, sample: Sample, coverage: Coverage, survival: np.ndarray, prior: DecayPrior) -> Coverage:
+    return fit_coverage(
+        whole, sample, survival, posterior_decay(decay_evidence(whole, coverage), prior), coverage.abundance
+    )
+
+
+def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted:
+    """The `priors` are learned too, if they are None."""
+    layout, is_learning, priors = whole.layout, priors is None, priors or DEFAULT_PRIORS
+    edges, first, step = _edges(layout), layout.steps.first, layout.members.step
+    annotated = _start(whole, sample, layout.members.is_annotated, priors.decay)
+    nothing = np.zeros(first[-1])
+    curves, _ = smooth(Pieces(nothing, nothing, nothing, nothing + 1, *edges.priors(priors)), first)
+    coverage = _start(whole, sample, curves.survival[step], priors.decay)
+    for _ in range(LEARNING_ROUNDS if is_learning else ROUNDS):
+        whole = whole._replace(bias_variance=priors.bias_variance)
+        curves, log_occam = smooth(pieces := _pieces(whole, coverage, *edges.priors(priors)), first)
+        coverage = _improve(whole, sample, coverage, survival_by_entry(layout, curves.survival[step]), priors.decay)
+        annotated = _improve(whole, sample, annotated, annotated.survival, priors.decay)
+        of_annotated = log_likelihood(whole, annotated)
+        of_shared = log_likelihood(whole, coverage) + np.bincount(layout.exon_locus, log_occam, len(of_annotated))
+        as_annotated = expit(of_annotated - of_shared + logit(priors.as_annotated))
+        if is_learning:
+            priors = EndPriors(
+                **_learn_steps(layout, edges, pieces, curves, 1 - as_annotated),
+                as_annotated=learn_weights(np.c_[of_annotated, of_shared][np.unique(layout.exon_locus)])[0],
+                decay=learn_decay(decay_evidence(whole, coverage), priors.decay),
+                bias_variance=learn_variance(whole, coverage),
+            )
+    decay = as_annotated * annotated.decay + (1 - as_annotated) * coverage.decay
+    return Fitted(curves, coverage, as_annotated, decay, priors)
