@@ -180,7 +180,7 @@ def discover_isoforms(
     if len(guide.transcripts):
         _, rows, learned = recognise_libraries(guide, evidence, None, workers)
         loci, bases = make_loci(guide, rows, stranded=False), read_exon_bases(fasta, guide) if fasta else None
-        learned = learn_biases(loci, whole_molecules(loci), bases, learned, workers)
+        learned = learn_biases(loci, [whole_molecules(loci)] * len(learned), bases, learned, workers)
         if len(biases := [library.bias for library in learned if isinstance(library.bias, Bias)]) < len(learned):
             raise InputError(SHORT_READS_ONLY)
         protocol = make_protocol(biases, protocol.read_length, protocol.paired)

@@ -35,20 +35,22 @@ def whole_molecules(loci: Loci) -> Ends:
     return Ends(np.zeros(shape, np.int32), np.ones(shape, np.float32), np.zeros(shape[0], np.float32))
 
 
-@kernel(fastmath=True, inline="always")
-def end_rate(ends: Ends, position: np.ndarray, isoform: int, side: int, end: int, distance: int) -> float:
-    """The factor for one `distance` on one `side`, which is the isoform's 5' (0) or 3' (1) `end`."""
-    rate = 0.0
-    for index in range(ends.use.shape[2]):
-        if ends.use[isoform, side, index] == 0:
-            break
-        within = distance - ends.inset[isoform, side, index]
-        if within >= 0:
-            rate += ends.use[isoform, side, index] * position[end, np.uint64(min(within, MAX_DISTANCE - 1))]
-    if end and ends.decay[isoform]:
-        rate *= np.exp(
-            -ends.decay[isoform] * np.float32(min(max(distance - ends.inset[isoform, side, 0], 0), DECAY_SPAN))
-        )
+@kernel(fastmath=True)
+def end_rate(
+    inset: np.ndarray, use: np.ndarray, position: np.ndarray, isoform: int, side: int, end: int, decay: float,
+    distance: int,
+) -> float:  # fmt: skip
+    """The factor for one `distance` on one `side`, which is the isoform's 5' (0) or 3' (1) `end`.
+
+    It takes the fields of `Ends` apart, since numba would count references to them at every call.
+    """
+    rate, index = 0.0, 0
+    while index < use.shape[2] and use[isoform, side, index] > 0:
+        within = distance - inset[isoform, side, index]
+        rate += (within >= 0) * use[isoform, side, index] * position[end, min(max(within, 0), MAX_DISTANCE - 1)]
+        index += 1
+    if end and decay:
+        rate *= np.exp(-decay * np.float32(min(max(distance - inset[isoform, side, 0], 0), DECAY_SPAN)))
     return rate
 
 

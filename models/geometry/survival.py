@@ -54,7 +54,9 @@ class Curves(NamedTuple):
 
 @kernel(fastmath=True, inline="always")
 def _log_likelihood(pieces: Pieces, at: int, survival: float, scale: float) -> float:
-    """Less the terms that are the same for every curve."""
+    """Less terms that are the same for every curve."""
+    if pieces.full[at] == 0:
+        return 0.0
     mean = pieces.background[at] + scale * max(survival, STRAY) * pieces.full[at]
     by_count = pieces.counts[at] * np.log(mean + 1e-9) if pieces.counts[at] else 0.0
     return by_count - (pieces.counts[at] + pieces.shape[at]) * np.log(mean + pieces.shape[at])

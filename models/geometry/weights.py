@@ -36,6 +36,7 @@ def _weigh(
     sizes = loci.length
     strands = loci.strand
     transcripts = loci.transcript
+    inset, use, decay = ends
     at = np.uint64(0)
     for locus in range(len(loci.start)):
         first = loci.first_isoform[locus]
@@ -50,9 +51,9 @@ def _weigh(
                 minus = int(strands[isoform] < 0)
                 weight = 0.5 + option["sense"] * (sense - 0.5)
                 if spliced and fragment["left_known"]:
-                    weight *= end_rate(ends, position, isoform, 0, minus, np.int64(left))
+                    weight *= end_rate(inset, use, position, isoform, 0, minus, decay[isoform], np.int64(left))
                 if spliced and fragment["right_known"]:
-                    weight *= end_rate(ends, position, isoform, 1, 1 - minus, np.int64(right))
+                    weight *= end_rate(inset, use, position, isoform, 1, 1 - minus, decay[isoform], np.int64(right))
                 if fragment["left_known"] and fragment["right_known"]:
                     weight *= length[np.uint64(min(max(sizes[isoform] - np.int64(left + right), 0), MAX_FRAGMENT))]
                 elif spliced and fragment["left_known"]:

@@ -65,7 +65,9 @@ def test_weights_and_exposures_see_the_same_ends(end):
     position, rates = np.random.default_rng(0).gamma(5, size=(2, MAX_DISTANCE)), np.empty(MAX_DISTANCE + 2000)
     end_rates(ends, position, 0, 1, end, rates)
     distances = np.arange(0, len(rates), 97)
-    np.testing.assert_allclose(rates[distances], [end_rate(ends, position, 0, 1, end, at) for at in distances], 1e-5)
+    np.testing.assert_allclose(
+        rates[distances], [end_rate(*ends[:2], position, 0, 1, end, ends.decay[0], at) for at in distances], 1e-5
+    )
 
 
 def test_terminal_exons_are_shared_by_splice_site_and_stop_short_of_their_neighbours(tmp_path):

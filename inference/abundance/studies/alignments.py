@@ -152,11 +152,11 @@ def recognise_libraries(
 
 
 def learn_biases(
-    loci: Loci, ends: Ends, genome: ExonBases | None, libraries: list[Library], workers: Workers
+    loci: Loci, ends: list[Ends], genome: ExonBases | None, libraries: list[Library], workers: Workers
 ) -> list[Library]:
-    """From the pilot's unstranded `loci`, whose molecules have these `ends`."""
-    shared = map(Shared, (loci, isoform_sequences(genome, loci), ends))
-    return list(workers.map("Learning bias", with_bias, *shared, libraries))
+    """From the pilot's unstranded `loci`, whose molecules have these `ends` in each library."""
+    shared = Shared(loci), Shared(isoform_sequences(genome, loci))
+    return list(workers.map("Learning bias", with_bias, *shared, ends, libraries))
 
 
 def learn_study(
@@ -176,7 +176,8 @@ def learn_study(
         )
         found = find_ends(finder := end_finder(annotation), genome, libraries, rows)
         loci, finder = found.loci(finder, rows, stranded=False), finder._replace(priors=found.fitted.priors)
-        libraries = learn_biases(loci, found.ends(loci), genome, libraries, workers)
+        ends = [found.ends(loci, number) for number in range(len(libraries))]
+        libraries = learn_biases(loci, ends, genome, libraries, workers)
     paths = [scratch / f"shares{index}.npy" for index in range(len(libraries))]
     shared = Shared(annotation), Shared(batch_rows(annotation, depth, libraries=1))
     results = list(workers.map("Sharing multi-mapped reads", share_multi_mapped, *shared, libraries, paths))

@@ -48,9 +48,8 @@ class FoundEnds(NamedTuple):
     def loci(self, finder: EndFinder, rows: np.ndarray, stranded: bool) -> Loci:
         return grown_loci(finder.annotation, finder.exons, rows, self.molecules, self.sites.use, stranded)
 
-    def ends(self, loci: Loci, library: int | None = None) -> Ends:
-        """Those of one library, or else those that all share."""
-        return isoform_ends(loci, self.molecules, self.sites.use if library is None else self.use.mean[library])
+    def ends(self, loci: Loci, library: int) -> Ends:
+        return isoform_ends(loci, self.molecules, self.use.mean[library])
 
 
 def end_finder(annotation: Annotation) -> EndFinder:

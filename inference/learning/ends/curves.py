@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from data.ragged import offsets
 from inference.learning.ends.coverage import (
     DEFAULT_VARIANCE,
     Coverage,
@@ -25,6 +26,7 @@ from inference.learning.mixture import learn_weights
 from models.geometry.survival import Curves, Pieces, smooth
 
 ROUNDS, LEARNING_ROUNDS = 5, 10
+UNSEEN = 0.5  # fragments
 TELLING = 20  # fragments that end in a terminal exon, from which it has a say in the priors
 PSEUDO_EXONS = 10.0  # that behave as the default priors say
 BEYOND_UNIT = 200  # bases
@@ -81,6 +83,16 @@ def _pieces(whole: Whole, coverage: Coverage, hazard: np.ndarray, final: np.ndar
     return Pieces(layout.by_piece(coverage.counts)[piece], full, background, whole.shape[piece], hazard, final)
 
 
+def _smooth_seen(layout: Layout, pieces: Pieces, prior: Curves) -> tuple[Curves, np.ndarray]:
+    """`smooth`, on the exons that are expected to have any fragments. The others keep their `prior` curves."""
+    exon = layout.steps.exon
+    is_seen = np.bincount(exon, pieces.full * prior.survival) > UNSEEN
+    first = offsets(np.diff(layout.steps.first)[is_seen])
+    curves, log_occam = np.array(prior), np.zeros(len(is_seen))
+    curves[:, is_seen[exon]], log_occam[is_seen] = smooth(Pieces(*(values[is_seen[exon]] for values in pieces)), first)
+    return Curves(*curves), log_occam
+
+
 def _learn_steps(layout: Layout, edges: Edges, pieces: Pieces, curves: Curves, weight: np.ndarray) -> dict:
     """One step of EM for the priors `steps` and `final`, on the clearer exons. Each locus has this `weight`."""
     exon = layout.steps.exon
@@ -94,6 +106,11 @@ def _learn_steps(layout: Layout, edges: Edges, pieces: Pieces, curves: Curves, w
     events = total(curves.stepped * -np.log1p(-pieces.hazard) / pieces.hazard, DEFAULT_PRIORS.steps)
     final = total(curves.ended, DEFAULT_PRIORS.final) / total(curves.stepped, 1)
     return {"steps": events / total(curves.reached * edges.part, 1), "final": final}
+
+
+def _prior_curves(layout: Layout, edges: Edges, priors: EndPriors) -> Curves:
+    nothing = np.zeros(len(edges.cell))
+    return smooth(Pieces(nothing, nothing, nothing, nothing + 1, *edges.priors(priors)), layout.steps.first)[0]
 
 
 def _start(whole: Whole, sample: Sample, of_members: np.ndarray, decay: DecayPrior) -> Coverage:
@@ -112,14 +129,13 @@ def _improve(whole: Whole, sample: Sample, coverage: Coverage, survival: np.ndar
 def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted:
     """The `priors` are learned too, if they are None."""
     layout, is_learning, priors = whole.layout, priors is None, priors or DEFAULT_PRIORS
-    edges, first, step = _edges(layout), layout.steps.first, layout.members.step
+    edges, step = _edges(layout), layout.members.step
     annotated = _start(whole, sample, layout.members.is_annotated, priors.decay)
-    nothing = np.zeros(first[-1])
-    curves, _ = smooth(Pieces(nothing, nothing, nothing, nothing + 1, *edges.priors(priors)), first)
+    curves = prior = _prior_curves(layout, edges, priors)
     coverage = _start(whole, sample, curves.survival[step], priors.decay)
     for _ in range(LEARNING_ROUNDS if is_learning else ROUNDS):
         whole = whole._replace(bias_variance=priors.bias_variance)
-        curves, log_occam = smooth(pieces := _pieces(whole, coverage, *edges.priors(priors)), first)
+        curves, log_occam = _smooth_seen(layout, pieces := _pieces(whole, coverage, *edges.priors(priors)), prior)
         coverage = _improve(whole, sample, coverage, survival_by_entry(layout, curves.survival[step]), priors.decay)
         annotated = _improve(whole, sample, annotated, annotated.survival, priors.decay)
         of_annotated = log_likelihood(whole, annotated)
@@ -132,5 +148,6 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
                 decay=learn_decay(decay_evidence(whole, coverage), priors.decay),
                 bias_variance=learn_variance(whole, coverage),
             )
+            prior = _prior_curves(layout, edges, priors)
     decay = as_annotated * annotated.decay + (1 - as_annotated) * coverage.decay
     return Fitted(curves, coverage, as_annotated, decay, priors)
