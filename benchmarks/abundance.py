@@ -3,17 +3,23 @@
 import gzip
 import shutil
 import subprocess
+import sys
 import tempfile
+from io import StringIO
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from common import DATA, FEATURE_COUNTS, dispatch, score, show, timed, truth
+import pysam
+from common import DATA, FEATURE_COUNTS, SHARED, dispatch, score, show, timed, truth
 
 from inference.abundance.studies import library
 from inference.fit import fit
+
+JUNCTIONS = SHARED / "yardstick/junctions.py"
 
 
 def _sheet(sim: Path) -> pd.DataFrame:
@@ -40,6 +46,29 @@ def default(*sims: Path) -> None:
     for sim in sims:
         print(sim.name)
         show({"isopyro": _scores(sim, _fit(sim, "default"))} | _salmon(sim))
+
+
+def _held_out(folder: Path) -> pd.DataFrame:
+    paths = [
+        _fit(folder, "default") / "tpm.tsv",
+        *(folder / "peers" / f"{name}.tsv" for name in ("salmon", "stringtie")),
+    ]
+    text = subprocess.check_output([sys.executable, JUNCTIONS, "score", folder, *paths], text=True)
+    return pd.read_csv(StringIO(text), sep="\t", index_col=0)[1:].set_axis(["isopyro", "Salmon", "StringTie"])
+
+
+def real(out: Path) -> None:
+    """OUT: real reads, judged by the junction reads of a held-out half, over three splits; and FBXO31."""
+    for name in ("mouse_dc_chr17", "geuvadis_chrX", "airway_chr1", "fly_chr2L"):
+        folders = {seed: out / f"{name.split('_')[0]}{seed}" for seed in (1, 2, 3)}
+        for seed, folder in folders.items():
+            if not folder.exists():
+                timed(sys.executable, JUNCTIONS, "split", DATA / name, folder, seed)
+                timed(sys.executable, JUNCTIONS, "peers", folder)
+        scores = pd.concat({seed: _held_out(folder) for seed, folder in folders.items()}).drop(columns="genes")
+        print(name, scores.unstack(0).round(3), scores.groupby(level=1).mean().round(3), sep="\n")
+    shares = fit(DATA / "sgseq_fbxo31/samples.tsv", DATA / "sgseq_fbxo31/annotation.gtf").pooled.share.mean("library")
+    print(shares.to_pandas()[["ENST00000311635", "ENST00000565593"]])
 
 
 def unpooled(sim: Path) -> None:
@@ -162,6 +191,45 @@ def spikeins() -> None:
     long_reads(DATA / "sirv_nanopore")
 
 
+def _first_bases(bam: Path, path: Path, genome: str, bases: int) -> Path:
+    """The first mates alone, each aligned over only its first `bases`, which are the `genome`'s."""
+    with pysam.AlignmentFile(bam) as reads, pysam.AlignmentFile(path, "wb", template=reads) as kept:
+        for read in (read for read in reads if read.is_read1 and not read.is_unmapped):
+            aligned = read.get_reference_positions()
+            positions = np.array(aligned[-bases:] if read.is_reverse else aligned[:bases])
+            runs = np.split(positions, np.flatnonzero(np.diff(positions) > 20) + 1)
+            gaps = [f"{after[0] - before[-1] - 1}N" for before, after in pairwise(runs)]
+            read.flag, read.reference_start = read.flag & 0x910, positions[0]
+            read.query_sequence = "".join(genome[run[0] : run[-1] + 1] for run in runs)
+            read.cigarstring = "".join(
+                f"{run[-1] + 1 - run[0]}M{gap}" for run, gap in zip(runs, [*gaps, ""], strict=True)
+            )
+            kept.write(read)
+    return path
+
+
+def single_spikeins(out: Path) -> None:
+    """OUT: the SIRVs' first reads cut to 50 bases, beside Salmon told the pairs' fragment lengths."""
+    folder, sheet = DATA / "sirv_illumina", _sheet(DATA / "sirv_illumina")
+    paired = fit(sheet[:1], folder / "annotation.gtf", draws=0).libraries
+    lengths = f"--fldMean {paired.fragment_mean.item():.0f} --fldSD {paired.fragment_sd.item():.0f}"
+    out.mkdir(parents=True, exist_ok=True)
+    shutil.copy(folder / "genome.fa", out)
+    genome = pysam.FastaFile(str(out / "genome.fa")).fetch("SIRV")
+    cut = [_first_bases(bam, out / bam.name, genome, 50) for bam in sheet.bam]
+    script = f"""cd {out}; gffread -w tx.fa -g genome.fa {folder}/annotation.gtf
+    salmon --no-version-check index -t tx.fa -i index --keepDuplicates
+    for name in {" ".join(sheet["sample"])}; do
+    samtools fastq $name.bam > 1.fq
+    salmon --no-version-check quant -i index -l SR -r 1.fq {lengths} -p 1 -o $name; done"""
+    subprocess.run(script, shell=True, check=True, capture_output=True)
+    quantities = {name: pd.read_csv(out / name / "quant.sf", sep="\t", index_col=0).TPM for name in sheet["sample"]}
+    pd.DataFrame(quantities).to_csv(out / "salmon.tsv", sep="\t")
+    fit(sheet.assign(bam=cut), folder / "annotation.gtf", folder / "genome.fa", out=out / "fit", report=False)
+    paths = {"isopyro": out / "fit/tpm.tsv", "Salmon": out / "salmon.tsv"}
+    show({name: score.spikeins(folder, truth(folder), path) for name, path in paths.items()})
+
+
 def long_reads(folder: Path) -> None:
     """A folder with one sample of long reads and its truth: share error, beside StringTie's."""
     true, bam = truth(folder), _sheet(folder).bam[0]
@@ -194,4 +262,4 @@ def long_reads(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    dispatch(default, unpooled, parts, less, details, lone_switch, spikeins, long_reads)
+    dispatch(default, real, single_spikeins, unpooled, parts, less, details, lone_switch, spikeins, long_reads)

@@ -101,6 +101,8 @@ GROUPS = {
             divergences="NUTS's",
             spread="The sd of log shares between libraries",
             bias_shape="Of the Gamma bias over a kilobase",
+            junction_misfit="The proportion of its alternative junctions' reads that the fit misplaces, beyond noise",
+            coverage_misfit="The same, of its fragments among its windows. Both are NaN with under 20",
         ),
     ),
     "libraries": Group(

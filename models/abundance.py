@@ -16,11 +16,11 @@ def model(locus: Locus, priors: AbundancePriors) -> None:
     """Fragments are a Poisson process, times a Gamma bias for each window.
 
         log alpha ~ IsoformPrior                  (library, isoform), in fragments per base
-        beta_w ~ Gamma(a_w, a_w),   1 / a_w = 100 bias_variance / bases_w + end variance_w
+        beta_w ~ Gamma(a_w, a_w),   1 / a_w = 100 bias_variance / bases_w + window_variance_w
         y_lc ~ Poisson(beta_w(c) sum_k W_lck (alpha_lk + dna_lk))
-        log true alpha = log alpha - e,   e_k ~ Normal(0, isoform_bias_variance + end variance_k)
+        log true alpha = log alpha - e,   e_k ~ Normal(0, isoform_bias_variance + isoform_variance_k)
 
-    W holds each library's bias and where its molecules end. The end variances are how uncertain that leaves it.
+    W holds each library's bias and where its molecules end. The locus's variances say how uncertain it is.
     e is the bias at the one junction or short exon that tells an isoform from its siblings. It looks just like
     abundance and is the same in every library, so no reads can tell of it.
 
@@ -29,11 +29,11 @@ def model(locus: Locus, priors: AbundancePriors) -> None:
     prior = IsoformPrior(locus, priors.concentration, priors.spread, priors.unspliced_level, priors.total_rate)
     log_abundance = numpyro.sample("log_abundance", prior)
 
-    bias_shape = 1 / (100 * priors.bias_variance / locus.window_bases + locus.window_end_variance)
+    bias_shape = 1 / (100 * priors.bias_variance / locus.window_bases + locus.window_variance)
     numpyro.sample("counts", locus_counts(locus, jnp.exp(log_abundance), bias_shape), obs=locus.class_counts)
 
     isoform_bias = numpyro.sample("isoform_bias", dist.Normal(0, 1).expand(locus.shape[1:]))
-    isoform_sd = (priors.isoform_bias_variance + locus.isoform_end_variance) ** 0.5
+    isoform_sd = (priors.isoform_bias_variance + locus.isoform_variance) ** 0.5
     numpyro.deterministic("true_log_abundance", log_abundance - isoform_sd * isoform_bias)
 
 

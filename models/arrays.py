@@ -17,8 +17,8 @@ class Locus(NamedTuple):
     spliced: Array  # (gene, isoform) 1 for each gene's transcripts
     unspliced: Array  # (gene, isoform) 1 for each gene's unspliced RNA
     sequenced: Array  # (library,) 1 for the study's libraries, and 0 for the padding
-    window_end_variance: Array = 0.0  # (window,) of its log exposure, since molecules' ends are uncertain
-    isoform_end_variance: Array = 0.0  # (isoform,) likewise, of the exposure that tells it from its siblings
+    window_variance: Array = 0.0  # (window,) of its log exposure, since molecules' ends are uncertain
+    isoform_variance: Array = 0.0  # (isoform,) of its log bias, from uncertain ends and from junctions that fit badly
     dna: Array = 0.0  # (library, isoform) genomic DNA, as a known abundance of the isoforms that have no intron
     window: Array | None = None  # (class,) the window of each class, if they nest; only simulation needs it
 

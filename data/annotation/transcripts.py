@@ -10,7 +10,7 @@ from data.annotation.contigs import CONTIG_STRIDE
 from data.annotation.copies import number_copies
 from data.annotation.features import CDS, CODON, EXON, INTRON, read_features
 from data.annotation.parentage import resolve
-from data.ragged import gaps_within, merged, offsets, overlap_groups
+from data.ragged import gaps_within, merged, offsets, overlap_groups, owners, spans
 
 FRAMESHIFT = 3  # bases. A gap between two CDS rows that is no longer is a slip of the ribosome, and not an intron
 # What is known of a transcript beside its ids and exons, and the value that stands for nothing.
@@ -32,6 +32,13 @@ class Annotation(NamedTuple):
     def introns(self) -> tuple[np.ndarray, np.ndarray]:
         """The starts and ends of every transcript's introns, on the common axis."""
         return gaps_within(self.first_exon, self.exon_start, self.exon_end)
+
+    def intron_table(self, rows: np.ndarray) -> pd.DataFrame:
+        """The `start` and `end` of each intron of the transcripts at `rows`, and its `transcript` among those."""
+        count = np.diff(self.first_exon)[rows] - 1
+        exon = spans(self.first_exon[rows], count)
+        edges = {"start": self.exon_end[exon], "end": self.exon_start[exon + 1]}
+        return pd.DataFrame(edges | {"transcript": owners(offsets(count))})
 
 
 def with_details(transcripts: pd.DataFrame) -> pd.DataFrame:

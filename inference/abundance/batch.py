@@ -11,11 +11,23 @@ from data.cache import digest
 from inference.abundance.chains import Chains
 from inference.abundance.chunks import make_chunks
 from inference.abundance.estimates import Estimates, estimate_chunk, survey_chunk
+from inference.abundance.misfit import junction_misfit
 from inference.abundance.settings import FitSettings
 from inference.abundance.studies.counts import Batch, Study
 from inference.learning.priors import PriorEvidence, StudyPriors
 
-TRAITS = ("converged", "steps", "support", "spread", "bias_variance", "acceptance", "r_hat", "ess", "divergences")
+TRAITS = (
+    "converged",
+    "steps",
+    "support",
+    "spread",
+    "bias_variance",
+    "acceptance",
+    "r_hat",
+    "ess",
+    "divergences",
+    "coverage_misfit",
+)
 
 
 def record_type(settings: FitSettings) -> np.dtype:
@@ -93,6 +105,8 @@ def fit_batch(
             _store(estimates, place_of[chunk.isoform[: chunk.distinct]], records, traits)
             chains += estimates.chains
 
+    crossing = np.array([library.junction_counts for library in counts])
+    traits["junction_misfit"] = junction_misfit(study.annotation, rows, records["pooled"], junctions, crossing)
     path = scratch / f"batch{number}.npy"
     np.save(path, records)
     for kind, field in [("exons", "exon_counts"), ("junctions", "junction_counts"), ("ends", "end_use")]:

@@ -14,6 +14,7 @@ from inference.abundance import programs
 from inference.abundance.allocation import SITE
 from inference.abundance.chains import Chains, sample_chunk
 from inference.abundance.chunks import Chunk
+from inference.abundance.misfit import coverage_misfit
 from inference.abundance.programs import Fit, Survey
 from inference.abundance.settings import FitSettings
 from inference.engines.batching import seeds, take
@@ -112,6 +113,7 @@ def _traits(chunk: Chunk, unpooled: Fit, priors: AbundancePriors, pooled: Fit) -
         "steps": np.maximum(unpooled.steps, pooled.steps)[:, None],
         "support": 1 / np.diagonal(pooled.common_covariance, axis1=1, axis2=2),
         "spread": np.where(precision > 0, precision, np.nan) ** -0.5,
+        "coverage_misfit": coverage_misfit(chunk.locus, np.exp(pooled.parameters[SITE]), pooled.expected),
         "bias_variance": priors.bias_variance[:, None],
     }
 

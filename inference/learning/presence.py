@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 from data.annotation.loci import Loci
 from data.annotation.transcripts import Annotation
 from data.groups import totals
-from data.ragged import offsets, owners, spans
+from data.ragged import offsets, owners
 
 PREDICTORS = (
     "length",  # in logs, over the gene's longest
@@ -60,9 +60,8 @@ def predictors(annotation: Annotation, loci: Loci, crossing: pd.Series | None) -
     rows = loci.transcript[loci.transcript >= 0]
     transcripts = annotation.transcripts.iloc[rows]
     gene, count = pd.factorize(transcripts.family)[0], np.diff(annotation.first_exon)[rows] - 1
-    first = offsets(count)
-    owner, exon = owners(first), spans(annotation.first_exon[rows], count)
-    introns = pd.DataFrame({"start": annotation.exon_end[exon], "end": annotation.exon_start[exon + 1]})
+    introns = annotation.intron_table(rows)
+    owner = introns.pop("transcript").to_numpy()
     reads = np.zeros(len(introns)) if crossing is None else crossing[pd.MultiIndex.from_frame(introns)].to_numpy()
     having = introns.groupby(["start", "end"]).start.transform("size").to_numpy()
 

@@ -8,6 +8,7 @@ from inference.report.page import Contents
 from inference.running.results import Result
 
 GENES = 2  # that are drawn
+MISFIT = 0.1  # of a gene's reads, from which it is listed as fitting badly
 
 
 def of_fit(result: Result, fit: Any) -> Contents:
@@ -25,9 +26,10 @@ def of_fit(result: Result, fit: Any) -> Contents:
                 plots.gene(fit, gene),
             )
 
-    return Contents(
-        "Isoform abundances", figures(), {"The most abundant genes": result.genes, "Libraries": result.libraries}
-    )
+    misfit = result.genes.filter(like="_misfit").max(axis=1)
+    worst = result.genes.loc[misfit[misfit > MISFIT].sort_values(ascending=False).index]
+    tables = {"The most abundant genes": result.genes, "The genes that fit worst": worst, "Libraries": result.libraries}
+    return Contents("Isoform abundances", figures(), {title: table for title, table in tables.items() if len(table)})
 
 
 def of_comparison(result: Result, fit: Any) -> Contents:

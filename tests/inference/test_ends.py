@@ -73,3 +73,16 @@ def test_isoforms_that_differ_only_in_their_ends_stay_apart(real_end, tmp_path):
     long, short = [*BODY, (4000, 6000)], [*BODY, (4000, 4600)]
     fitted = study(tmp_path, [long, short], [[([*BODY, (4000, real_end)], 0.3), (short, 0.7)]] * 2)
     np.testing.assert_allclose(mean_shares(fitted)[0], 0.3, atol=0.05)
+
+
+def test_a_gene_that_no_mixture_of_its_isoforms_explains_has_a_misfit(tmp_path):
+    exons = [*BODY, (4000, 4300), (5000, 5300), (6000, 6500)]
+    both, neither, first = exons, [exons[at] for at in (0, 2, 3, 5)], [exons[at] for at in (0, 1, 2, 3, 5)]
+    good, bad = (tmp_path / name for name in ("good", "bad"))
+    for folder in (good, bad):
+        folder.mkdir()
+    good = study(good, [both, neither], [[(both, 0.5), (neither, 0.5)]])
+    bad = study(bad, [both, neither], [[(first, 1)]])
+    assert good.genes.junction_misfit.max() < 0.05 and good.genes.coverage_misfit.max() < 0.05
+    np.testing.assert_allclose(bad.genes.junction_misfit, 0.45, atol=0.1)  # each isoform has one of two events wrong
+    assert (bad.pooled.upper - bad.pooled.lower).min() > 2 * (good.pooled.upper - good.pooled.lower).max()

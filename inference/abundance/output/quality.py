@@ -27,6 +27,7 @@ DEGRADED, MORE_DEGRADED = 5.0, 2.0  # the 3' bias itself, and against the other 
 MIN_ASSIGNED, OUTLIER = 0.5, 3.0
 DEEP_GENES, DEEP_FRAGMENTS = 1000, 10  # the most genes by which libraries are compared, and the median that each needs
 MOSTLY = 0.9  # the share of those genes that must show a library's distance
+DUPLICATED = 4.0  # overdispersion
 MANY_UNMATED = 0.25  # of a library's fragments
 
 
@@ -90,6 +91,14 @@ def _library_warnings(libraries: pd.DataFrame) -> Iterator[tuple[pd.Series, str]
         "many paired reads have no mate in the file, and count as single reads. Were their mates filtered out?",
     )
     yield (
+        libraries.get("overdispersion", 0 * ratio) > DUPLICATED,
+        "many fragments are PCR duplicates. The intervals allow for them",
+    )
+    yield (
+        libraries.fragment_basis == "3' tags",
+        "3' tags, which count molecules but cannot tell apart isoforms that end alike",
+    )
+    yield (
         libraries.fragment_basis == "default",
         "too few reads to learn fragment lengths from, so a mean of 200 is assumed. State it, if it is known",
     )
@@ -124,6 +133,7 @@ def review(fit: xr.DataTree) -> Result:
     table = genes[["gene_name"]].assign(
         mean_tpm=fit["pooled"].gene_tpm.values.mean(axis=0), mean_count=counts.mean(axis=0), isoforms=isoforms
     )
+    table = table.join(genes.filter(like="_misfit"))
     answer = f"Estimated {isoforms.sum():,} transcripts of {len(genes):,} genes"
     samples = f"{len(libraries)} samples" if len(libraries) > 1 else "1 sample"
     answer += f" in {samples}, from {counts.sum(dtype=float):,.0f} fragments."

@@ -31,7 +31,7 @@ Not pooled: each sample is fitted apart. Use these for tests between samples.
   ends.tsv                               where each first and last exon's molecules end, with 90% intervals
 
   libraries.tsv                          where each sample's fragments went, its strandedness and fragment lengths
-  diagnostics.tsv                        whether each gene's fit converged and its chains mixed
+  diagnostics.tsv                        how well each gene is fitted, and whether its chains mixed
   fit.nc                                 all of these and the draws, for xarray and ArviZ
 """
 POOLED = "Pooled: samples share information about isoform shares. More accurate, but not for tests between samples."

@@ -13,7 +13,7 @@ from data.alignments.evidence import Evidence
 from data.annotation.agreement import absence_warnings, require_same_names
 from data.annotation.contigs import match_builds
 from data.annotation.genome import ExonBases
-from data.annotation.loci import Loci, make_loci
+from data.annotation.loci import Loci, isoforms_of, make_loci
 from data.annotation.transcripts import Annotation
 from data.assignment.exon_pieces import (
     annotated_junctions,
@@ -26,9 +26,10 @@ from data.assignment.exon_pieces import (
 from data.assignment.junctions import count_junctions
 from data.assignment.placement import FATES
 from data.ragged import owners
+from inference.abundance.misfit import junction_misfit, misfit_variance
 from inference.abundance.paralogues import Paralogues, find_paralogues
 from inference.abundance.studies.counts import Batch, Counts, Features, exon_table, no_features
-from inference.abundance.studies.ends import EndFinder, end_finder, end_table, find_ends
+from inference.abundance.studies.ends import EndFinder, FoundEnds, end_finder, end_table, find_ends
 from inference.abundance.studies.library import (
     Library,
     isoform_sequences,
@@ -55,6 +56,20 @@ STRANDEDNESS = {1: "forward", -1: "reverse", 0: "unstranded"}
 DISTANCES = np.unique(np.geomspace(1, 1 << 15, 200).astype(int)) - 1  # at which position's effect is stored
 
 
+def _features(annotation: Annotation, loci: Loci, crossing: pd.Series, found: FoundEnds | None) -> Features:
+    """`crossing` has the reads of each junction. A gene whose junctions the ends' rough fit misses gets more bias."""
+    features = no_features(loci)._replace(predictors=predictors(annotation, loci, crossing))
+    if not found:
+        return features
+    layout, fitted, spliced = found.layout, found.fitted, loci.transcript >= 0
+    abundance = fitted.coverage.abundance[None, isoforms_of(layout.loci, loci.transcript[spliced])]
+    junctions = crossing.index.to_frame(index=False, name=["start", "end"])
+    misfit = junction_misfit(annotation, loci.transcript[spliced], abundance, junctions, crossing.to_numpy()[None])
+    of_isoforms = isoform_variances(layout, fitted, loci)
+    of_isoforms[spliced] += misfit_variance(misfit)
+    return Features(features.predictors, window_variances(layout, fitted, loci), of_isoforms)
+
+
 class AlignedStudy(NamedTuple):
     annotation: Annotation
     depth: np.ndarray
@@ -65,18 +80,15 @@ class AlignedStudy(NamedTuple):
 
     def batch(self, rows: np.ndarray) -> Batch:
         stranded = all(library.strand for library in self.libraries)
-        loci = annotated = make_loci(self.annotation, rows, stranded)
-        features, ends, use = no_features(loci), None, np.zeros((len(self.libraries), 0, 3))
-        if self.finder:
-            found = find_ends(self.finder, self.genome, self.libraries, rows)
-            loci, (ends, use) = found.loci(self.finder, rows, stranded), end_table(self.finder, found)
-            variances = (of(found.layout, found.fitted, loci) for of in (window_variances, isoform_variances))
-            features = Features(features.predictors, *variances)
+        annotated = make_loci(self.annotation, rows, stranded)
+        found = self.finder and find_ends(self.finder, self.genome, self.libraries, rows)
+        loci = found.loci(rows, stranded) if found else annotated
+        ends, use = end_table(found) if found else (None, np.zeros((len(self.libraries), 0, 3)))
         sequences, junctions = isoform_sequences(self.genome, loci), annotated_junctions(loci)
         pieces, holder = exonic_pieces(annotated), holding_pieces(annotated, loci)
 
         def count(number: int, library: Library) -> Counts:
-            reads, molecules = library.load(loci), found.ends(loci, number) if self.finder else whole_molecules(loci)
+            reads, molecules = library.load(loci), found.ends(loci, number) if found else whole_molecules(loci)
             placed, classes, _, exposure, lengths = weigh_reads(library, reads, loci, sequences, molecules)
             crossing = count_junctions(reads.rows, np.zeros(len(reads.rows.row), np.int8))
             by_piece = np.bincount(holder + 1, piece_counts(loci, placed), len(annotated.boundary) + 1)[pieces + 1]
@@ -93,8 +105,10 @@ class AlignedStudy(NamedTuple):
             ).divided(library.overdispersion)
 
         counts = [count(*numbered) for numbered in enumerate(self.libraries)]
-        crossing = pd.Series(np.sum([library.junction_counts for library in counts], axis=0), junctions)
-        features = features._replace(predictors=predictors(self.annotation, loci, crossing))
+        reads = [
+            each.junction_counts / library.overdispersion for each, library in zip(counts, self.libraries, strict=True)
+        ]
+        features = _features(self.annotation, loci, pd.Series(np.sum(reads, axis=0), junctions), found)
         position, strand_group = boundary_positions(annotated), annotated.strand_group[owners(annotated.first_boundary)]
         exons = exon_table(position[pieces], position[pieces + 1], strand_group[pieces], self.genome)
         return Batch(loci, counts, features, exons, junctions.to_frame(index=False, name=["start", "end"]), ends)
@@ -175,7 +189,7 @@ def learn_study(
             workers.map("Measuring DNA", with_dna, *map(Shared, silent_tiles(annotation, rows)), libraries)
         )
         found = find_ends(finder := end_finder(annotation), genome, libraries, rows)
-        loci, finder = found.loci(finder, rows, stranded=False), finder._replace(priors=found.fitted.priors)
+        loci, finder = found.loci(rows, stranded=False), finder._replace(priors=found.fitted.priors)
         ends = [found.ends(loci, number) for number in range(len(libraries))]
         libraries = learn_biases(loci, ends, genome, libraries, workers)
     paths = [scratch / f"shares{index}.npy" for index in range(len(libraries))]

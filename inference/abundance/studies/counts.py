@@ -41,7 +41,7 @@ class Features(NamedTuple):
 
     predictors: np.ndarray  # (isoform, predictor) of `inference.learning.presence`
     window_variance: np.ndarray  # (window,) that uncertain ends add to its bias
-    isoform_variance: np.ndarray  # (isoform,) likewise
+    isoform_variance: np.ndarray  # (isoform,) that they add to its bias, with junctions that fit badly
 
 
 def no_features(loci: Loci) -> Features:

@@ -38,6 +38,7 @@ class EndFinder(NamedTuple):
 
 
 class FoundEnds(NamedTuple):
+    finder: EndFinder
     layout: Layout
     fitted: Fitted
     sites: Sites
@@ -45,8 +46,8 @@ class FoundEnds(NamedTuple):
     counts: np.ndarray  # (library, terminal exon, end) of the sampled fragments, in the stretch before each
     use: Use
 
-    def loci(self, finder: EndFinder, rows: np.ndarray, stranded: bool) -> Loci:
-        return grown_loci(finder.annotation, finder.exons, rows, self.molecules, self.sites.use, stranded)
+    def loci(self, rows: np.ndarray, stranded: bool) -> Loci:
+        return grown_loci(self.finder.annotation, self.finder.exons, rows, self.molecules, self.sites.use, stranded)
 
     def ends(self, loci: Loci, library: int) -> Ends:
         return isoform_ends(loci, self.molecules, self.use.mean[library])
@@ -99,12 +100,12 @@ def find_ends(finder: EndFinder, genome: ExonBases | None, libraries: list[Libra
     for at in biases:
         counts[at] = _counts(whole, fitted, sites, pooled[at] if at in pooled else take_sample(at))
     molecules = make_molecules(finder.exons, layout, fitted, sites)
-    return FoundEnds(layout, fitted, sites, molecules, counts, library_use(sites, counts, reach))
+    return FoundEnds(finder, layout, fitted, sites, molecules, counts, library_use(sites, counts, reach))
 
 
-def end_table(finder: EndFinder, found: FoundEnds) -> tuple[pd.DataFrame, np.ndarray]:
+def end_table(found: FoundEnds) -> tuple[pd.DataFrame, np.ndarray]:
     """The ends of the terminal exons that have enough fragments; and their use (library, end, 3), with its interval."""
-    is_seen = found.counts.sum(axis=(0, 2)) >= MIN_FRAGMENTS
+    finder, is_seen = found.finder, found.counts.sum(axis=(0, 2)) >= MIN_FRAGMENTS
     exon, end = np.nonzero(is_seen[:, None] & (found.sites.use > 0))
     row, number = np.zeros(len(is_seen), np.int64), found.layout.exons[exon]
     row[found.molecules.exon] = found.molecules.rows[:, None]

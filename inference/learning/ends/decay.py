@@ -7,7 +7,6 @@ import numpy as np
 from inference.learning.ends.coverage import Coverage, Whole
 
 MAX_DECAY = 2e-3  # per base
-NEARLY_ALL = 0.85
 
 
 class DecayPrior(NamedTuple):
@@ -23,16 +22,9 @@ class DecayEvidence(NamedTuple):
 
 
 def decay_evidence(whole: Whole, coverage: Coverage) -> DecayEvidence:
-    """From one Newton step, in which every isoform's abundance is free to follow.
-
-    It looks only where nearly all molecules reach, since further out a survival curve could mimic any decay.
-    """
+    """From one Newton step, in which every isoform's abundance is free to follow."""
     _, isoform, locus, piece = whole.layout.entries
-    weight = (
-        (coverage.survival.prod(axis=0) > NEARLY_ALL)
-        / 2
-        / (1 + whole.layout.by_piece(coverage.expected) / whole.shape)[piece]
-    )
+    weight = 0.5 / (1 + whole.layout.by_piece(coverage.expected) / whole.shape)[piece]
     expected, counts = ((weight * values).sum(axis=0) for values in (coverage.expected, coverage.counts))
     middle = np.bincount(isoform, expected * whole.distance) / (np.bincount(isoform, expected) + 1e-30)
     distance = whole.distance - middle[isoform]

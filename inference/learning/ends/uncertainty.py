@@ -46,4 +46,4 @@ def isoform_variances(layout: Layout, fitted: Fitted, loci: Loci) -> np.ndarray:
     gene = layout.loci.first_isoform[owners(layout.loci.first_isoform)] + layout.loci.family
     having = np.bincount(exon, (abundance / np.bincount(gene, abundance)[gene])[isoform])
     variance = (sd / mean / 2) ** 2 * (having < 1 - TELLING_SHARE)
-    return np.bincount(isoforms_of(loci, layout.loci.transcript[isoform]), variance[exon], len(loci.length))
+    return np.bincount(isoforms_of(loci, layout.loci.transcript[isoform]), variance[exon], len(loci.length)) * 1.0
