@@ -1,5 +1,7 @@
 """Molecules whose ends are not the annotated ones."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -86,3 +88,13 @@ def test_a_gene_that_no_mixture_of_its_isoforms_explains_has_a_misfit(tmp_path):
     assert good.genes.junction_misfit.max() < 0.05 and good.genes.coverage_misfit.max() < 0.05
     np.testing.assert_allclose(bad.genes.junction_misfit, 0.45, atol=0.1)  # each isoform has one of two events wrong
     assert (bad.pooled.upper - bad.pooled.lower).min() > 2 * (good.pooled.upper - good.pooled.lower).max()
+
+
+def test_single_reads_near_the_annotated_ends_are_no_evidence_against_them(tmp_path):
+    rng, lines, transcripts = np.random.default_rng(0), [], {}
+    for gene, (at, exons) in product(range(GENES), enumerate([[*BODY, (4000, 4600)], [*BODY[1:], (4000, 4300)]])):
+        transcripts[f"G{gene}.{at}"] = "+", shifted(exons, gene)
+        for line in pairs(f"{gene}.{at}", shifted(exons, gene), len(bases_of(exons)) - 199, rng)[1::2]:
+            lines.append(line.replace("\t83\t", "\t16\t"))
+    bam, annotation = write_bam(tmp_path / "s.bam", lines, GENES * SPACING), write_gtf(tmp_path / "a.gtf", transcripts)
+    np.testing.assert_allclose(mean_shares(isopyro.fit(sheet_of(bam), annotation, report=False)), 0.5, atol=0.03)

@@ -90,7 +90,7 @@ def find_ends(finder: EndFinder, genome: ExonBases | None, libraries: list[Libra
         library, bias = libraries[at], biases[at]._replace(position=typical.position)
         placed = place(library.load(loci), loci, library.strand, max(LOCUS_FRAGMENTS // len(biases), LIBRARY_FRAGMENTS))
         weights = weigh(loci, placed, exposed, whole_ends, bias)
-        return make_sample(layout, placed, weights, bias.mean_length, library.overdispersion)
+        return make_sample(layout, placed, weights, bias.length, library.overdispersion)
 
     pooled = {at: take_sample(at) for at in np.array(list(biases))[evenly(len(biases), POOLED_LIBRARIES)]}
     fitted = fit_curves(whole, pool(list(pooled.values())), finder.priors)

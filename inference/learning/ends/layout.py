@@ -46,6 +46,7 @@ class Members(NamedTuple):
 class Layout(NamedTuple):
     loci: Loci
     bases: np.ndarray  # (piece,) of both sides' pieces
+    slack: np.ndarray  # (isoform, side) its bases beyond its annotated end
     exons: np.ndarray  # (terminal exon,) its number in `TerminalExons`
     exon_locus: np.ndarray
     exon_end: np.ndarray  # 0 for a 5' end, 1 for a 3' end
@@ -107,6 +108,7 @@ def lay_out(widest: Annotation, exons: TerminalExons, rows: np.ndarray, stranded
     return Layout(
         loci=loci,
         bases=np.tile(np.diff(loci.boundary, append=0).clip(1), 2),
+        slack=(exons.widest() - exons.size)[loci.transcript] * (loci.transcript >= 0)[:, None],
         exons=numbers,
         exon_locus=owners(loci.first_isoform)[isoform[example]],
         exon_end=exons.end[numbers],

@@ -12,6 +12,8 @@ from inference.learning.ends.layout import Layout
 
 # `left` and `right` are places in a flattened array (side, entry).
 OPTION = np.dtype([("isoform", "u4"), ("left", "u4"), ("right", "u4"), ("weight", "f4")])
+BEYOND_ANNOTATED = 0.002
+GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly from 0 to 1
 PSEUDOCOUNT = 0.01  # of each isoform, from which EM can bring it back
 
 
@@ -23,29 +25,50 @@ class Sample(NamedTuple):
 
 
 @kernel
+def _draw_length(shorter: np.ndarray, room: int, uniform: float) -> tuple[int, float]:
+    """A fragment's length and its importance weight, where `shorter` is the distribution function of lengths.
+
+    It is seldom drawn longer than the `room` up to the annotated end, where one draw would rule that end out.
+    """
+    inside = shorter[min(max(room, 0), len(shorter) - 1)]
+    total = inside + BEYOND_ANNOTATED * (1 - inside)
+    if uniform * total <= inside:
+        return int(np.searchsorted(shorter, uniform * total)), total
+    level = inside + (uniform * total - inside) / BEYOND_ANNOTATED
+    return int(np.searchsorted(shorter, level)), total / BEYOND_ANNOTATED
+
+
+@kernel
 def _locate(
-    loci: Loci, placed: Placements, passed: np.ndarray, length: int, weights: np.ndarray, out: np.ndarray
-) -> None:
-    at = 0
+    loci: Loci, placed: Placements, passed: np.ndarray, slack: np.ndarray, shorter: np.ndarray, weights: np.ndarray,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    at, uniform = 0, 0.5
     for locus in range(len(loci.start)):
         for fragment in placed.fragments[placed.first_fragment[locus] : placed.first_fragment[locus + 1]]:
+            uniform = (uniform + GOLDEN) % 1
             for option in placed.options[fragment["first_option"] : fragment["last_option"]]:
-                isoform = loci.first_isoform[locus] + option["isoform"]
+                isoform, weight = loci.first_isoform[locus] + option["isoform"], 1.0
                 low, high = loci.first_piece[isoform], loci.first_piece[isoform + 1]
                 left = passed[low] + fragment["start"] - option["left_shift"]
                 right = passed[high] - 1 - option["right_shift"] + fragment["end"]
-                left = left if fragment["left_known"] else min(left, right - length)
-                right = right if fragment["right_known"] else max(right, left + length)
-                out[at]["isoform"], out[at]["weight"] = isoform, weights[at]
+                if not fragment["left_known"]:
+                    length, weight = _draw_length(shorter, right + 1 - passed[low] - slack[isoform, 0], uniform)
+                    left = min(left, right + 1 - length)
+                elif not fragment["right_known"]:
+                    length, weight = _draw_length(shorter, passed[high] - slack[isoform, 1] - left, uniform)
+                    right = max(right, left + length - 1)
+                weight = 1.0 if loci.transcript[isoform] < 0 else weight
+                out[at]["isoform"], out[at]["weight"] = isoform, weight * weights[at]
                 out[at]["left"] = last_at_or_before(passed, low, high, left)
                 out[at]["right"] = last_at_or_before(passed, low, high, right) + len(loci.piece)
                 at += 1
 
 
-def make_sample(layout: Layout, placed: Placements, weights: np.ndarray, length: float, copies: float) -> Sample:
-    """A lone read's fragment is given this `length`, and this many `copies` of a fragment count as one."""
+def make_sample(layout: Layout, placed: Placements, weights: np.ndarray, lengths: np.ndarray, copies: float) -> Sample:
+    """A lone read's fragment is given one of the `lengths` by lot. This many `copies` of a fragment count as one."""
     options = np.empty(len(weights), OPTION)
-    _locate(layout.loci, placed, layout.entries.passed, int(length), weights, options)
+    _locate(layout.loci, placed, layout.entries.passed, layout.slack, lengths.cumsum(), weights, options)
     first_option = offsets(placed.fragments["last_option"] - placed.fragments["first_option"])
     return Sample(first_option, options, placed.fragments["share"] / np.float32(copies), owners(placed.first_fragment))
 
