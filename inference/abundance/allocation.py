@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from models.arrays import Array, Locus
-from models.distributions.fragments import TINY
+from models.distributions.fragments import TINY, class_rates
 
 SITE = "log_abundance"
 
@@ -29,8 +29,7 @@ def gene_shares(locus: Locus, abundance: Array) -> Array:
 
 def responsibilities(locus: Locus, abundance: Array) -> Array:
     """The probability (library, class, isoform) that a fragment of a class came from each isoform."""
-    total = jnp.einsum("lck,lk->lc", locus.weights, abundance + locus.dna)
-    return locus.weights * abundance[:, None, :] / (total[..., None] + TINY)
+    return locus.weights * abundance[:, None, :] / (class_rates(locus, abundance)[..., None] + TINY)
 
 
 def window_response(locus: Locus, abundance: Array, bias: Array) -> Array:

@@ -22,7 +22,7 @@ from inference.learning.priors import StudyPriors, locus_priors
 from inference.learning.spread import common_shares, share_scores, spread_evidence
 from models.abundance import model as stock_model
 from models.arrays import Array, Locus
-from models.distributions.fragments import TINY, FragmentCounts, WindowCounts
+from models.distributions.fragments import TINY, FragmentCounts, WindowCounts, class_rates
 from models.priors import AbundancePriors
 
 TOLERANCE = 0.05  # fragments: how far an isoform's expected count may be from what the mode requires
@@ -148,7 +148,7 @@ def _survey(
 
 def _centred(locus: Locus, mode: Parameters) -> Locus:
     """The same posterior, with each class's rate at the mode equal to its count: single precision then suffices."""
-    rate = jnp.einsum("lck,lk->lc", locus.weights, jnp.exp(mode[SITE]) + locus.dna)
+    rate = class_rates(locus, jnp.exp(mode[SITE]))
     return locus._replace(weights=locus.weights * (locus.class_counts / (rate + TINY))[..., None])
 
 

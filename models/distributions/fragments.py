@@ -111,11 +111,15 @@ class FragmentCounts(Marginal):
         return _count_term(value, self.rate, EMPTY).sum() + by_window.sum()
 
 
+def class_rates(locus: Locus, abundance: Array) -> Array:
+    """The rate (library, class) of fragments from the isoforms and from DNA, before the Gamma bias."""
+    return jnp.einsum("lck,lk->lc", locus.weights, abundance + locus.dna)
+
+
 def locus_counts(locus: Locus, abundance: Array, bias_shape: Array) -> FragmentCounts:
     """The law of a locus's fragments, for `abundance` (library, isoform) in fragments per base, beside its DNA."""
-    abundance = abundance + locus.dna
-    rate = jnp.einsum("lck,lk->lc", locus.weights, abundance)
-    expected = locus.by_bias_group(jnp.einsum("lwk,lk->lw", locus.exposure, abundance))
+    rate = class_rates(locus, abundance)
+    expected = locus.by_bias_group(jnp.einsum("lwk,lk->lw", locus.exposure, abundance + locus.dna))
     return FragmentCounts(rate, WindowCounts(expected, bias_shape), locus.window_counts, locus.window)
 
 

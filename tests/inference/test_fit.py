@@ -94,7 +94,8 @@ def test_nuts_agrees_with_the_fast_draws_and_arviz_reads_it(example, tmp_path):
     assert (abs(fast.mean(["chain", "draw"]) - slow.mean(["chain", "draw"])) / spread).mean() < 0.25
     assert 0.85 < (fast.std(["chain", "draw"]) / spread).mean() < 1.15
     flat = fit(example=True, genes=["EX2", "G12"], priors={"concentration": 1}, draws=600)
-    assert flat.prior.share.std(["chain", "draw"]).min() > 3 * spread.max() and "prior" in exact
+    assert flat.prior.share.std(["chain", "draw"]).min() > 3 * spread.max()
+    assert (exact.prior.share.std(["chain", "draw"]) > spread).all()
     r_hat = az.rhat(exact.posterior.dataset[["isoform_bias"]]).isoform_bias
     assert r_hat.max() < 1.05 and az.bfmi(exact.sample_stats.energy.values).min() > 0.3
     stored = az.from_netcdf(tmp_path / "fit.nc")

@@ -20,7 +20,7 @@ MIN_ACCEPTANCE = 0.1  # below it, the fast sampler has hardly moved
 KEPT_VALUES = 30_000_000  # draws of shares in all, within the bounds below
 KEPT_DRAWS = (10, 100)
 _WORST = {"converged": "min", "steps": "max", "acceptance": "min", "r_hat": "max", "ess": "min", "divergences": "max"}
-_GREATEST = ("spread", "bias_variance", "junction_misfit", "coverage_misfit")
+_WORST |= {"spread": "max", "bias_variance": "max", "junction_misfit": "max", "coverage_misfit": "max"}
 
 
 def kept_draws(draws: int, chains: int, cells: int) -> np.ndarray:
@@ -35,7 +35,7 @@ def kept_draws(draws: int, chains: int, cells: int) -> np.ndarray:
 def gene_table(catalogue: Catalogue, traits: pd.DataFrame) -> pd.DataFrame:
     """By gene: its worst diagnostics, its spread between libraries, and the shape of its bias over a kilobase."""
     gene = catalogue.transcripts.gene_index.to_numpy()[catalogue.transcript]
-    table = traits.groupby(gene).agg(_WORST | dict.fromkeys(_GREATEST, "max")).set_axis(catalogue.genes.index)
+    table = traits.groupby(gene).agg(_WORST).set_axis(catalogue.genes.index)
     converged = (table.converged != 0) & ~(table.r_hat > MAX_R_HAT) & ~(table.acceptance < MIN_ACCEPTANCE)
     shape = 1000 / (100 * table.pop("bias_variance"))
     return catalogue.genes.join(table.assign(converged=converged, bias_shape=shape))

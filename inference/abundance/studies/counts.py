@@ -13,7 +13,7 @@ from inference.abundance.paralogues import Paralogues
 from inference.learning.presence import PREDICTORS
 from models.geometry.weights import Classes
 
-INTERVAL = 0.9  # of all that are reported
+INTERVAL = 0.9  # of shares, groups and ends
 
 
 class Counts(NamedTuple):

@@ -131,13 +131,15 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
     layout, is_learning, priors = whole.layout, priors is None, priors or DEFAULT_PRIORS
     edges, step = _edges(layout), layout.members.step
     annotated = _start(whole, sample, layout.members.is_annotated, priors.decay)
-    curves = prior = _prior_curves(layout, edges, priors)
-    coverage = _start(whole, sample, curves.survival[step], priors.decay)
-    for _ in range(LEARNING_ROUNDS if is_learning else ROUNDS):
+    prior = _prior_curves(layout, edges, priors)
+    coverage = _start(whole, sample, prior.survival[step], priors.decay)
+    for rounds_left in reversed(range(LEARNING_ROUNDS if is_learning else ROUNDS)):
         whole = whole._replace(bias_variance=priors.bias_variance)
         curves, log_occam = _smooth_seen(layout, pieces := _pieces(whole, coverage, *edges.priors(priors)), prior)
         coverage = _improve(whole, sample, coverage, survival_by_entry(layout, curves.survival[step]), priors.decay)
         annotated = _improve(whole, sample, annotated, annotated.survival, priors.decay)
+        if rounds_left and not is_learning:
+            continue
         of_annotated = log_likelihood(whole, annotated)
         of_shared = log_likelihood(whole, coverage) + np.bincount(layout.exon_locus, log_occam, len(of_annotated))
         as_annotated = expit(of_annotated - of_shared + logit(priors.as_annotated))
