@@ -14,34 +14,39 @@ from models.geometry.exposure import exposure
 from tests.helpers import write_gtf
 
 
-def test_the_chain_sums_over_every_curve():
-    counts, full, background = np.array([[30, 22, 9, 1.0], [25, 25, 30, 20], [0, 2, 3, 1]])
-    shape, hazard, final = np.array([[3, 3, 6, 6.0], [0.1, 0.5, 0.2, 0.3], [0.4, 0.2, 0.7, 0.5]])
-    levels, last = survival.LEVELS, len(survival.LEVELS) - 1
-    width = (levels[:-2] - levels[2:]) / 2
+@pytest.mark.parametrize("counts", [[30, 22, 9, 1.0], [0, 2, 2, 1.0]])
+def test_the_chain_sums_over_every_curve(counts):
+    full, background, shape = np.array([[25, 25, 30, 20.0], [0, 2, 3, 1], [3, 3, 6, 6]])
+    hazard, final = np.float32([[0.1, 0.5, 0.2, 0.3], [0.4, 0.2, 0.7, 0.5]])
+    levels, last, ratio = survival.LEVELS.astype(float), survival.STATES - 1, survival.LEVEL_RATIO
+    fall = np.arange(last + 1) - np.arange(last + 1)[:, None]
+    partial = np.where(fall > 0, (1 - ratio) * ratio ** (fall - 1), 0)
+    partial[:, last] += 1 - partial.sum(axis=1)
+    moving = [
+        (1 - h) * (fall == 0) + h * (f * (levels == 0) + (1 - f) * partial) for h, f in zip(hazard, final, strict=True)
+    ]
 
-    def moving(at, level, to):
-        lower = width[level:].sum()
-        partial = (to == last) if not lower else width[to - 1] / lower if level < to < last else 0
-        return (1 - hazard[at]) * (to == level) + hazard[at] * (final[at] * (to == last) + (1 - final[at]) * partial)
+    def likelihood(scaled):
+        mean = background + np.maximum(scaled, survival.STRAY) * full
+        return stats.nbinom(shape, shape / (shape + mean)).pmf(counts).prod(axis=-1)
 
-    def likelihood(curve):
-        nodes, weights = np.polynomial.hermite_e.hermegauss(3)
-        mean = background + np.exp(survival.SCALE_SD * nodes)[:, None] * np.maximum(curve, survival.STRAY) * full
-        return weights @ stats.nbinom(shape, shape / (shape + mean)).pmf(counts).prod(axis=1)
+    paths = np.array(list(product(range(last + 1), repeat=4)))
+    mass = np.prod([moving[at][paths[:, at], paths[:, at + 1]] for at in range(3)], axis=0)
+    joint = survival.scale_prior()[paths[:, 0]] * mass * likelihood(levels[paths])
+    is_absent = paths[:, 0] == last
+    posterior = (joint * ~is_absent + joint[is_absent].sum() * mass * (levels[paths[:, 0]] == 1)) / joint.sum()
+    curve = levels[paths] / (levels[paths[:, :1]] + is_absent[:, None])
 
-    paths = np.array([(0, *path) for path in product(range(len(levels)), repeat=3)])
-    prior = [np.prod([moving(at, *path[at : at + 2]) for at in range(3)]) for path in paths]
-    joint = np.array([mass and mass * likelihood(levels[path]) for mass, path in zip(prior, paths, strict=True)])
-    mean = joint @ levels[paths] / joint.sum()
-    curves, log_occam = survival.smooth(
-        survival.Pieces(counts, full, background, shape, hazard, final), np.array([0, 4])
+    pieces, chains = survival.Pieces(counts, full, background, shape), survival.Chains(np.array([0, 4]), hazard, final)
+    curves, log_evidence = survival.smooth(pieces, chains, survival.prior_curves(chains))
+    np.testing.assert_allclose(curves.survival, posterior @ curve, atol=1e-5)
+    np.testing.assert_allclose(curves.squares, posterior @ curve**2, atol=1e-5)
+    np.testing.assert_allclose(curves.stepped[:3], posterior @ (paths[:, 1:] != paths[:, :-1]), atol=1e-5)
+    np.testing.assert_allclose(
+        log_evidence - survival.curve_evidence(pieces, chains.first, curves.survival),
+        np.log(joint.sum() / (survival.scale_prior() @ likelihood(levels[:, None] * curves.survival))),
+        atol=1e-4,
     )
-    np.testing.assert_allclose(curves.survival, mean, atol=1e-6)
-    np.testing.assert_allclose(curves.squares, joint @ levels[paths] ** 2 / joint.sum(), atol=1e-6)
-    ending = (paths[:, :-1] < last) & (paths[:, 1:] != paths[:, :-1])
-    np.testing.assert_allclose(curves.stepped[:3], joint @ ending / joint.sum(), atol=1e-6)
-    np.testing.assert_allclose(log_occam, np.log(joint.sum() / likelihood(mean)), atol=1e-5)
 
 
 @pytest.mark.parametrize("strand", "+-")

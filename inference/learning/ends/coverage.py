@@ -17,7 +17,7 @@ LENGTH_QUANTILES = np.array([1, 3, 5]) / 6  # which stand for all fragment lengt
 DEFAULT_VARIANCE = 0.1  # of the bias at the ends of fragments, over 100 bases
 VARIANCES = np.geomspace(0.005, 0.5, 21)
 LONG_PIECE, DEEP_PIECE = 100, 5  # bases and fragments. Bias runs on over short pieces, which so would understate it
-SWEEPS = 6
+SWEEPS = 20
 
 
 class Whole(NamedTuple):
@@ -86,7 +86,7 @@ def fit_coverage(
     rates = np.empty_like(factor)
     _rates(whole.rate.ravel(), whole.partner.reshape(factor.size, -1), factor.ravel(), rates.ravel())
     lengths = np.maximum(np.add.reduceat(rates, loci.first_piece[:-1], axis=1).mean(axis=0), whole.least)
-    abundance, counts, log_rates = assign(sample, factor, lengths, abundance, len(decay), SWEEPS)
+    abundance, counts, log_rates = assign(sample, loci, factor, lengths, abundance, SWEEPS)
     return Coverage(survival, decay, abundance, counts, rates * abundance[entries.isoform], log_rates)
 
 

@@ -23,7 +23,7 @@ from inference.learning.ends.decay import DecayPrior, decay_evidence, learn_deca
 from inference.learning.ends.layout import ANNOTATED, BEYOND, KINDS, Layout
 from inference.learning.ends.samples import Sample
 from inference.learning.mixture import learn_weights
-from models.geometry.survival import Curves, Pieces, smooth
+from models.geometry.survival import Chains, Curves, Pieces, curve_evidence, prior_curves, smooth
 
 ROUNDS, LEARNING_ROUNDS = 5, 10
 UNSEEN = 0.5  # fragments
@@ -58,12 +58,14 @@ class Fitted(NamedTuple):
 class Edges(NamedTuple):
     """The outer edges of a layout's steps."""
 
+    first: np.ndarray  # (terminal exon + 1,)
     cell: np.ndarray  # of the priors' arrays, flattened
     part: np.ndarray  # that each takes of its cell's expected steps
 
-    def priors(self, priors: EndPriors) -> tuple[np.ndarray, np.ndarray]:
-        """The fields `hazard` and `final` of `Pieces`. Steps arise as a Poisson process."""
-        return -np.expm1(-priors.steps.ravel()[self.cell] * self.part), priors.final.ravel()[self.cell]
+    def chains(self, priors: EndPriors) -> Chains:
+        """Steps arise as a Poisson process."""
+        hazard = -np.expm1(-priors.steps.ravel()[self.cell] * self.part)
+        return Chains(self.first, hazard.astype(np.float32), priors.final.astype(np.float32).ravel()[self.cell])
 
 
 def _edges(layout: Layout) -> Edges:
@@ -73,27 +75,37 @@ def _edges(layout: Layout) -> Edges:
         len(KINDS) * steps.exon + steps.kind,
     )
     part = weight / np.where(steps.kind == BEYOND, BEYOND_UNIT, np.bincount(alike, weight)[alike])
-    return Edges(len(KINDS) * layout.exon_end[steps.exon] + steps.kind, part)
+    return Edges(steps.first, len(KINDS) * layout.exon_end[steps.exon] + steps.kind, part)
 
 
-def _pieces(whole: Whole, coverage: Coverage, hazard: np.ndarray, final: np.ndarray) -> Pieces:
+def _pieces(whole: Whole, coverage: Coverage) -> Pieces:
     layout, piece = whole.layout, whole.layout.steps.piece
     background = (layout.by_piece(coverage.expected)[piece] - layout.by_step(coverage.expected)).clip(0)
     full = layout.by_step(coverage.expected / coverage.survival)
-    return Pieces(layout.by_piece(coverage.counts)[piece], full, background, whole.shape[piece], hazard, final)
+    return Pieces(layout.by_piece(coverage.counts)[piece], full, background, whole.shape[piece])
 
 
-def _smooth_seen(layout: Layout, pieces: Pieces, prior: Curves) -> tuple[Curves, np.ndarray]:
-    """`smooth`, on the exons that are expected to have any fragments. The others keep their `prior` curves."""
-    exon = layout.steps.exon
-    is_seen = np.bincount(exon, pieces.full * prior.survival) > UNSEEN
-    first = offsets(np.diff(layout.steps.first)[is_seen])
-    curves, log_occam = np.array(prior), np.zeros(len(is_seen))
-    curves[:, is_seen[exon]], log_occam[is_seen] = smooth(Pieces(*(values[is_seen[exon]] for values in pieces)), first)
+def _smooth_seen(
+    layout: Layout, pieces: Pieces, chains: Chains, prior: Curves, weigh: bool
+) -> tuple[Curves, np.ndarray]:
+    """`smooth`, on the exons that are expected to have any fragments. The others keep their `prior` curves.
+
+    If asked to `weigh` them, return also each exon's log evidence less that of its mean curve.
+    """
+    is_seen = np.add.reduceat(pieces.full * prior.survival, chains.first[:-1]) > UNSEEN
+    at, curves, log_occam = np.flatnonzero(is_seen[layout.steps.exon]), np.array(prior), np.zeros(len(is_seen))
+    if len(at):
+        chains = Chains(offsets(np.diff(chains.first)[is_seen]), chains.hazard[at], chains.final[at])
+        pieces = Pieces(*(values[at] for values in pieces))
+        curves[:, at], log_evidence = smooth(pieces, chains, Curves(*curves[:, at]))
+        if weigh:
+            log_occam[is_seen] = log_evidence - curve_evidence(pieces, chains.first, Curves(*curves).survival[at])
     return Curves(*curves), log_occam
 
 
-def _learn_steps(layout: Layout, edges: Edges, pieces: Pieces, curves: Curves, weight: np.ndarray) -> dict:
+def _learn_steps(
+    layout: Layout, edges: Edges, hazard: np.ndarray, pieces: Pieces, curves: Curves, weight: np.ndarray
+) -> dict:
     """One step of EM for the priors `steps` and `final`, on the clearer exons. Each locus has this `weight`."""
     exon = layout.steps.exon
     fragments, others = (np.bincount(exon, values * curves.survival) for values in (pieces.full, pieces.background))
@@ -103,14 +115,9 @@ def _learn_steps(layout: Layout, edges: Edges, pieces: Pieces, curves: Curves, w
         return np.bincount(edges.cell, weight * values, 2 * len(KINDS)).reshape(2, -1) + PSEUDO_EXONS * default
 
     # An edge shows only whether the Poisson process has any event there.
-    events = total(curves.stepped * -np.log1p(-pieces.hazard) / pieces.hazard, DEFAULT_PRIORS.steps)
+    events = total(curves.stepped * -np.log1p(-hazard) / hazard, DEFAULT_PRIORS.steps)
     final = total(curves.ended, DEFAULT_PRIORS.final) / total(curves.stepped, 1)
     return {"steps": events / total(curves.reached * edges.part, 1), "final": final}
-
-
-def _prior_curves(layout: Layout, edges: Edges, priors: EndPriors) -> Curves:
-    nothing = np.zeros(len(edges.cell))
-    return smooth(Pieces(nothing, nothing, nothing, nothing + 1, *edges.priors(priors)), layout.steps.first)[0]
 
 
 def _start(whole: Whole, sample: Sample, of_members: np.ndarray, decay: DecayPrior) -> Coverage:
@@ -131,11 +138,13 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
     layout, is_learning, priors = whole.layout, priors is None, priors or DEFAULT_PRIORS
     edges, step = _edges(layout), layout.members.step
     annotated = _start(whole, sample, layout.members.is_annotated, priors.decay)
-    prior = _prior_curves(layout, edges, priors)
+    prior = prior_curves(chains := edges.chains(priors))
     coverage = _start(whole, sample, prior.survival[step], priors.decay)
     for rounds_left in reversed(range(LEARNING_ROUNDS if is_learning else ROUNDS)):
         whole = whole._replace(bias_variance=priors.bias_variance)
-        curves, log_occam = _smooth_seen(layout, pieces := _pieces(whole, coverage, *edges.priors(priors)), prior)
+        curves, log_occam = _smooth_seen(
+            layout, pieces := _pieces(whole, coverage), chains, prior, is_learning or not rounds_left
+        )
         coverage = _improve(whole, sample, coverage, survival_by_entry(layout, curves.survival[step]), priors.decay)
         annotated = _improve(whole, sample, annotated, annotated.survival, priors.decay)
         if rounds_left and not is_learning:
@@ -145,11 +154,11 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
         as_annotated = expit(of_annotated - of_shared + logit(priors.as_annotated))
         if is_learning:
             priors = EndPriors(
-                **_learn_steps(layout, edges, pieces, curves, 1 - as_annotated),
+                **_learn_steps(layout, edges, chains.hazard, pieces, curves, 1 - as_annotated),
                 as_annotated=learn_weights(np.c_[of_annotated, of_shared][np.unique(layout.exon_locus)])[0],
                 decay=learn_decay(decay_evidence(whole, coverage), priors.decay),
                 bias_variance=learn_variance(whole, coverage),
             )
-            prior = _prior_curves(layout, edges, priors)
+            prior = prior_curves(chains := edges.chains(priors))
     decay = as_annotated * annotated.decay + (1 - as_annotated) * coverage.decay
     return Fitted(curves, coverage, as_annotated, decay, priors)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data.kernels import kernel
 from inference.learning.ends.coverage import Coverage, Whole
 
 MAX_DECAY = 2e-3  # per base
@@ -21,15 +22,32 @@ class DecayEvidence(NamedTuple):
     precision: np.ndarray
 
 
+@kernel(fastmath=True, error_model="numpy")
+def _newton(
+    first_entry: np.ndarray, weight: np.ndarray, piece: np.ndarray, distance: np.ndarray, coverage: Coverage,
+    out: DecayEvidence,
+) -> None:  # fmt: skip
+    """Fill `out` by isoform, with distances taken from the mean of its fragments'."""
+    counts, expected = coverage.counts, coverage.expected
+    for isoform in range(len(first_entry) - 1):
+        total = first = second = excess = moment = 0.0
+        for entry in range(np.uint64(first_entry[isoform]), np.uint64(first_entry[isoform + 1])):
+            left, right, far = weight[np.uint64(piece[0, entry])], weight[np.uint64(piece[1, entry])], distance[entry]
+            mean = left * expected[0, entry] + right * expected[1, entry]
+            missing = mean - left * counts[0, entry] - right * counts[1, entry]
+            total, first, second = total + mean, first + mean * far, second + mean * far * far
+            excess, moment = excess + missing, moment + missing * far
+        middle = first / (total + 1e-30)
+        out.pull[isoform], out.precision[isoform] = moment - middle * excess, max(second - middle * first, 0)
+
+
 def decay_evidence(whole: Whole, coverage: Coverage) -> DecayEvidence:
     """From one Newton step, in which every isoform's abundance is free to follow."""
-    _, isoform, locus, piece = whole.layout.entries
-    weight = 0.5 / (1 + whole.layout.by_piece(coverage.expected) / whole.shape)[piece]
-    expected, counts = ((weight * values).sum(axis=0) for values in (coverage.expected, coverage.counts))
-    middle = np.bincount(isoform, expected * whole.distance) / (np.bincount(isoform, expected) + 1e-30)
-    distance = whole.distance - middle[isoform]
-    precision = np.bincount(locus, expected * distance**2)
-    return DecayEvidence(np.bincount(locus, (expected - counts) * distance) + precision * coverage.decay, precision)
+    layout, by_isoform = whole.layout, np.empty((2, len(coverage.abundance)))
+    weight = 0.5 / (1 + layout.by_piece(coverage.expected) / whole.shape)
+    _newton(layout.loci.first_piece, weight, layout.entries.piece, whole.distance, coverage, DecayEvidence(*by_isoform))
+    pull, precision = np.add.reduceat(by_isoform, layout.loci.first_isoform[:-1], axis=1)
+    return DecayEvidence(pull + precision * coverage.decay, precision)
 
 
 def posterior_decay(evidence: DecayEvidence, prior: DecayPrior) -> np.ndarray:

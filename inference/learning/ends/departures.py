@@ -11,14 +11,14 @@ import numpy as np
 from scipy.special import betaincinv, expit, logit, logsumexp, softmax
 
 from inference.learning.ends.sites import Sites
-from models.geometry.survival import LEVELS
+from models.geometry.survival import LEVEL_RATIO
 
 SPREADS, SPREAD_WEIGHTS = np.array([0.1, 0.3, 0.8, 2.0]), np.array([0.6, 0.2, 0.12, 0.08])
 DEPARTURES = np.sinh(np.linspace(-4.6, 4.6, 41)) / 8  # of logit r, and closest together near 0
 _LOG_PRIOR = np.log(
     softmax(np.log(np.gradient(DEPARTURES)) - (DEPARTURES / SPREADS[:, None]) ** 2 / 2, axis=1) + 1e-300
 )
-LEVEL_SD = -np.diff(LEVELS).min() / 12**0.5  # of a survival curve about the nearest of its levels
+LEVEL_SD = (1 - LEVEL_RATIO) / 12**0.5  # at most, of a survival curve about the nearest of its levels
 MIN_FRAGMENTS = 10  # in a terminal exon over all libraries, for it to be reported or for them to depart
 
 

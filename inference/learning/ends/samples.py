@@ -7,7 +7,7 @@ import numpy as np
 from data.annotation.loci import Loci
 from data.assignment.placement import Placements, last_at_or_before
 from data.kernels import kernel
-from data.ragged import offsets, owners
+from data.ragged import offsets, owners, spans
 from inference.learning.ends.layout import Layout
 
 # `left` and `right` are places in a flattened array (side, entry).
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     first_option: np.ndarray  # (fragment + 1,)
     options: np.ndarray  # `OPTION`
     counts: np.ndarray  # (fragment,)
-    locus: np.ndarray  # (fragment,)
+    first_fragment: np.ndarray  # (locus + 1,)
 
 
 @kernel
@@ -70,54 +70,84 @@ def make_sample(layout: Layout, placed: Placements, weights: np.ndarray, lengths
     options = np.empty(len(weights), OPTION)
     _locate(layout.loci, placed, layout.entries.passed, layout.slack, lengths.cumsum(), weights, options)
     first_option = offsets(placed.fragments["last_option"] - placed.fragments["first_option"])
-    return Sample(first_option, options, placed.fragments["share"] / np.float32(copies), owners(placed.first_fragment))
+    return Sample(first_option, options, placed.fragments["share"] / np.float32(copies), placed.first_fragment)
 
 
 def pool(samples: list[Sample]) -> Sample:
-    first_options, *others = zip(*samples, strict=True)
-    return Sample(offsets(np.concatenate(list(map(np.diff, first_options)))), *map(np.concatenate, others))
+    """With the fragments of each locus together."""
+    first_options, options, counts, first_fragments = zip(*samples, strict=True)
+    choices = np.concatenate(list(map(np.diff, first_options)))
+    order = np.argsort(np.concatenate(list(map(owners, first_fragments))), kind="stable")
+    options = np.concatenate(options).take(spans(offsets(choices)[order], choices[order]))
+    return Sample(offsets(choices[order]), options, np.concatenate(counts)[order], np.sum(first_fragments, axis=0))
 
 
-@kernel(fastmath=True)
-def _sweeps(
-    sample: Sample, factor: np.ndarray, lengths: np.ndarray, sweeps: int, abundance: np.ndarray, by_entry: np.ndarray,
-    log_rates: np.ndarray,
-) -> None:  # fmt: skip
-    first_option, options, counts, locus = sample
-    weights, isoform = np.empty(len(options), np.float32), np.empty(len(options), np.uint32)
-    for at, option in enumerate(options):
-        weights[at], isoform[at] = (
-            option["weight"] * factor[option["left"]] * factor[option["right"]],
-            option["isoform"],
-        )
-    pull = np.zeros_like(abundance)
+@kernel(fastmath=True, error_model="numpy")
+def _iterate(
+    weights: np.ndarray, counts: np.ndarray, lengths: np.ndarray, sweeps: int, abundance: np.ndarray, rate: np.ndarray
+) -> None:
+    """EM in one locus, whose `weights` are (isoform, fragment). Improve `abundance`, and leave the fragments' `rate`."""
     for sweep in range(sweeps + 1):
-        for fragment in range(len(counts)):
-            low, high = np.uint64(first_option[fragment]), np.uint64(first_option[fragment + 1])
-            rate = np.float32(1e-30)
-            for at in range(low, high):
-                rate += weights[at] * abundance[isoform[at]]
-            share = counts[fragment] / rate
-            if sweep < sweeps:
-                for at in range(low, high):
-                    pull[isoform[at]] += weights[at] * share
-                continue
-            log_rates[locus[fragment]] += counts[fragment] * np.log(rate)
-            for at in range(low, high):
-                by_entry[options[at]["left"]] += weights[at] * abundance[isoform[at]] * share
-                by_entry[options[at]["right"]] += weights[at] * abundance[isoform[at]] * share
-        if sweep < sweeps:
-            abundance[:] = (abundance * pull + PSEUDOCOUNT) / lengths
-            pull[:] = 0
+        rate[:] = 1e-30
+        for isoform in range(len(weights)):
+            row, level = weights[isoform], abundance[isoform]
+            for fragment in range(len(rate)):
+                rate[fragment] += row[fragment] * level
+        if sweep == sweeps:
+            return
+        for fragment in range(len(rate)):
+            rate[fragment] = counts[fragment] / rate[fragment]
+        for isoform in range(len(weights)):
+            row, pull = weights[isoform], np.float32(0)
+            for fragment in range(len(rate)):
+                pull += row[fragment] * rate[fragment]
+            abundance[isoform] = (abundance[isoform] * pull + PSEUDOCOUNT) / lengths[isoform]
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _assign(
+    sample: Sample, first_isoform: np.ndarray, factor: np.ndarray, lengths: np.ndarray, sweeps: int,
+    abundance: np.ndarray, by_entry: np.ndarray, rates: np.ndarray, room: np.ndarray,
+) -> None:  # fmt: skip
+    first_option, options, counts, first_fragment = sample
+    for locus in range(len(first_fragment) - 1):
+        low, high, first, last = (
+            first_fragment[locus],
+            first_fragment[locus + 1],
+            first_isoform[locus],
+            first_isoform[locus + 1],
+        )
+        weights = room[: (last - first) * (high - low)].reshape(last - first, high - low)
+        weights[:] = 0
+        for fragment in range(low, high):
+            for at in range(np.uint64(first_option[fragment]), np.uint64(first_option[fragment + 1])):
+                option = options[at]
+                weights[np.uint64(option["isoform"] - first), np.uint64(fragment - low)] = (
+                    option["weight"] * factor[option["left"]] * factor[option["right"]]
+                )
+        _iterate(weights, counts[low:high], lengths[first:last], sweeps, abundance[first:last], rates[low:high])
+        for fragment in range(low, high):
+            share = counts[fragment] / rates[fragment]
+            for at in range(np.uint64(first_option[fragment]), np.uint64(first_option[fragment + 1])):
+                option = options[at]
+                part = (
+                    weights[np.uint64(option["isoform"] - first), np.uint64(fragment - low)]
+                    * abundance[option["isoform"]]
+                    * share
+                )
+                by_entry[option["left"]] += part
+                by_entry[option["right"]] += part
 
 
 def assign(
-    sample: Sample, factor: np.ndarray, lengths: np.ndarray, abundance: np.ndarray, loci: int, sweeps: int
+    sample: Sample, loci: Loci, factor: np.ndarray, lengths: np.ndarray, abundance: np.ndarray, sweeps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Some sweeps of EM, where an end of a fragment is `factor` (side, entry) times as likely as its weight says.
 
     Return the abundances, the ends that they assign to each (side, entry), and each locus's sum of log rates.
     """
-    abundance, by_entry, log_rates = abundance.copy(), np.zeros(factor.size, np.float32), np.zeros(loci)
-    _sweeps(sample, factor.ravel(), lengths, sweeps, abundance, by_entry, log_rates)
+    abundance, by_entry, rates = abundance.copy(), np.zeros(factor.size, np.float32), np.empty_like(sample.counts)
+    room = np.empty((np.diff(loci.first_isoform) * np.diff(sample.first_fragment)).max(), np.float32)
+    _assign(sample, loci.first_isoform, factor.ravel(), lengths, sweeps, abundance, by_entry, rates, room)
+    log_rates = np.diff(np.r_[0, np.cumsum(sample.counts * np.log(rates), dtype=float)][sample.first_fragment])
     return abundance, by_entry.reshape(factor.shape), log_rates
