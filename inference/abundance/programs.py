@@ -11,6 +11,7 @@ from numpyro import handlers
 from data.errors import InputError
 from inference.abundance import steering
 from inference.abundance.allocation import SITE, allocate, gram, responsibilities, window_response
+from inference.abundance.coordinates import coordinates
 from inference.engines import hmc, nuts
 from inference.engines.batching import as_key, batched, in_single_precision
 from inference.engines.curvature import alternating, block_hessian, covariance
@@ -152,12 +153,23 @@ def _centred(locus: Locus, mode: Parameters) -> Locus:
     return locus._replace(weights=locus.weights * (locus.class_counts / (rate + TINY))[..., None])
 
 
-def _fast_chain(model: Model, mode: Parameters, locus: Locus, seed: Array, draws: int, **options: Any) -> Any:
+def _fast_chain(
+    model: Model, mode: Parameters, locus: Locus, spread: Array, seed: Array, draws: int, **options: Any
+) -> tuple[Parameters, Array]:
     objective, sites = energy(model), sites_at(model, mode)
     free = {SITE: locus.is_real, "isoform_bias": locus.is_real[0]} if steering.is_stock(sites) else None
     leapfrogs = round(LEAPFROGS * max(locus.shape[0] / FEW_LIBRARIES, 1) ** 0.25)
-    curvature = steering.curvature(model, objective, sites)
-    return hmc.sample(objective, mode, as_key(seed), curvature, draws, leapfrogs=leapfrogs, free=free, **options)
+    mass = steering.curvature(model, objective, sites)(mode)
+    bent = coordinates(mode[SITE], mass[0], locus, spread)
+
+    def potential(position: Parameters) -> Array:
+        log_abundance, log_jacobian = bent.log_abundance(position[SITE])
+        return objective(position | {SITE: log_abundance}) - log_jacobian
+
+    chain, acceptance = hmc.sample(
+        potential, mode, as_key(seed), lambda _: mass, draws, leapfrogs=leapfrogs, free=free, **options
+    )
+    return chain | {SITE: jax.vmap(bent.log_abundance)(chain[SITE])[0]}, acceptance
 
 
 def _draw(
@@ -175,7 +187,7 @@ def _draw(
     `unpooled` draws are given the biases that libraries share, which cancel in any contrast.
     """
     model = _given_bias(partial(model, _centred(locus, fitted.parameters), priors), fitted.bias, unpooled)
-    chain, acceptance = _fast_chain(model, fitted.parameters, locus, seed, draws, wanted=wanted)
+    chain, acceptance = _fast_chain(model, fitted.parameters, locus, priors.spread, seed, draws, wanted=wanted)
     estimates = jax.vmap(lambda parameters: _estimate(sites_at(model, parameters)))(chain)
     deviations = jnp.where(unpooled, chain[SITE] - fitted.parameters[SITE], estimates - fitted.estimate)
     return jnp.moveaxis(deviations, 0, -1).astype(jnp.float16), acceptance
@@ -197,7 +209,7 @@ def _sample(
     """
     model, mode = partial(model, locus, priors), fitted.parameters
     if options is None:
-        chain, stats = _fast_chain(model, mode, locus, seed, draws)
+        chain, stats = _fast_chain(model, mode, locus, priors.spread, seed, draws)
         chains = jax.tree.map(lambda values: values[None], chain)
     else:
         curvature = steering.curvature(model, objective := energy(model), sites_at(model, mode))

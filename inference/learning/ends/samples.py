@@ -86,7 +86,7 @@ def pool(samples: list[Sample]) -> Sample:
 def _iterate(
     weights: np.ndarray, counts: np.ndarray, lengths: np.ndarray, sweeps: int, abundance: np.ndarray, rate: np.ndarray
 ) -> None:
-    """EM in one locus, whose `weights` are (isoform, fragment). Improve `abundance`, and leave the fragments' `rate`."""
+    """EM in one locus, whose `weights` are (isoform, fragment). Improve `abundance`; leave the fragments' `rate`."""
     for sweep in range(sweeps + 1):
         rate[:] = 1e-30
         for isoform in range(len(weights)):
