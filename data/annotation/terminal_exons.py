@@ -10,6 +10,7 @@ from data.ragged import owners
 
 OUTWARDS = np.array([-1, 1])  # by side: left, then right
 EXTENSION = np.array([300, 1000])  # bases by which a 5' and a 3' end may lie beyond all the annotated ones
+WOBBLE = 8  # bases. Molecules' ends and aligners' clipping vary by this much, so annotated ends as close are one
 
 
 class TerminalExons(NamedTuple):
@@ -86,3 +87,11 @@ def resized(annotation: Annotation, rows: np.ndarray | slice, growth: np.ndarray
 def widened(annotation: Annotation, exons: TerminalExons) -> Annotation:
     """With every terminal exon as long as it may be."""
     return resized(annotation, slice(None), exons.widest() - exons.size)
+
+
+def evened(annotation: Annotation, exons: TerminalExons) -> tuple[Annotation, TerminalExons]:
+    """With each run of a terminal exon's ends that lie within `WOBBLE` of the next moved to the outermost."""
+    ends, which = np.unique(exons.exon * CONTIG_STRIDE + exons.size, return_inverse=True)
+    outermost = ends[np.diff(ends, append=ends[-1] + CONTIG_STRIDE) > WOBBLE]
+    growth = (outermost[np.searchsorted(outermost, ends)] - ends)[which]
+    return resized(annotation, slice(None), growth), exons._replace(size=exons.size + growth)

@@ -19,11 +19,11 @@ def variance_evidence(locus: Locus, assumed: Array, expected: Array, response: A
     libraries = locus.sequenced.sum()
     sharing = libraries if len(expected) == 1 else 1
     response /= response.sum(axis=-1, keepdims=True) + TINY
-    assumed_noise = 100 * assumed / locus.window_bases + 1 / (expected + TINY)
+    assumed_noise = 100 * assumed / locus.window_bases + locus.window_variance + 1 / (expected + TINY)
     leverage = jnp.minimum(libraries / sharing * (response @ covariance * response).sum(axis=-1) / assumed_noise, 1)
 
     mean, count = expected + 0.5, locus.window_counts + 0.5
-    noise = 1 / mean + (sharing / 2 / jnp.minimum(mean, count)) ** 2
+    noise = 1 / mean + locus.window_variance + (sharing / 2 / jnp.minimum(mean, count)) ** 2
     variance = 100 * VARIANCES[:, None, None] / locus.window_bases + noise
     by_window = jnp.log(count / mean) ** 2 / variance + (1 - leverage) * jnp.log(variance)
     return -(by_window * (expected > 0)).sum(axis=(1, 2)) / 2

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 from inference.engines.padding import pad_libraries
 from inference.learning.bias_dispersion import VARIANCES
@@ -17,6 +18,8 @@ from models.priors import AbundancePriors
 
 DEEP = 100  # fragments of a gene in one library, for its shares to be taken as measured
 DEFAULT_UNSPLICED, DEFAULT_VARIANCE = np.log(0.02), 0.03
+# Loci that the pilot is taken to have beforehand, at each of the `VARIANCES`. Only deep genes say much of theirs.
+VARIANCE_PSEUDOCOUNTS = 10 * softmax(-((np.log(VARIANCES / DEFAULT_VARIANCE) / 1.5) ** 2) / 2)
 MAX_BIAS_VARIANCE = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
 TELLING_BASES = 250  # what tells an isoform from its siblings is about one fragment long
 # Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
@@ -52,9 +55,9 @@ def _study_priors(stated: AbundancePriors, *learned: Any) -> StudyPriors:
 
 def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
     """Before anything is learned."""
-    flat = (np.full(len(grid), 1 / len(grid)) for grid in (VARIANCES, SPREADS))
+    weights = VARIANCE_PSEUDOCOUNTS / VARIANCE_PSEUDOCOUNTS.sum(), np.full(len(SPREADS), 1 / len(SPREADS))
     level = pad_libraries(np.full(libraries, DEFAULT_UNSPLICED), DEFAULT_UNSPLICED)
-    return _study_priors(stated, EVEN, level, DEFAULT_VARIANCE, *flat)
+    return _study_priors(stated, EVEN, level, DEFAULT_VARIANCE, *weights)
 
 
 def prior_evidence(
@@ -102,12 +105,12 @@ def learn_priors(stated: AbundancePriors, parts: list[PriorEvidence]) -> StudyPr
     """From the evidence of all the pilot's chunks."""
     found = jax.tree.map(lambda *values: np.concatenate(values), *parts)
     levels = np.pad(found.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
-    variance_weights = learn_weights(found.variance_evidence)
+    variance_weights = learn_weights(found.variance_evidence, VARIANCE_PSEUDOCOUNTS)
     return _study_priors(
         stated,
         learn_presence(found.shares),
         np.nanmedian(levels, axis=0),
-        np.exp(variance_weights @ np.log(VARIANCES.clip(max=MAX_BIAS_VARIANCE))),
+        variance_weights @ VARIANCES.clip(max=MAX_BIAS_VARIANCE),
         variance_weights,
         learn_weights(found.spread_evidence),
     )

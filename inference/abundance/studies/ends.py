@@ -7,7 +7,7 @@ import pandas as pd
 
 from data.annotation.genome import ExonBases
 from data.annotation.loci import Loci
-from data.annotation.terminal_exons import TerminalExons, terminal_exons, widened
+from data.annotation.terminal_exons import TerminalExons, evened, terminal_exons, widened
 from data.annotation.transcripts import Annotation
 from data.assignment.placement import place
 from inference.abundance.studies.counts import INTERVAL
@@ -54,7 +54,7 @@ class FoundEnds(NamedTuple):
 
 
 def end_finder(annotation: Annotation) -> EndFinder:
-    exons = terminal_exons(annotation)
+    annotation, exons = evened(annotation, terminal_exons(annotation))
     return EndFinder(annotation, exons, widened(annotation, exons), None)
 
 

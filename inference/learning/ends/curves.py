@@ -1,7 +1,8 @@
 """Survival curves, abundances and decay, each fitted in turn given the others.
 
 Every locus is fitted twice: with its molecules exactly as annotated, and with curves that its terminal exons share.
-The evidence for the two is then weighed.
+The evidence for the two is then weighed. The more annotated ends a locus has, the more easily a wrong mixture of its
+isoforms mimics any coverage, and so the first fit's prior probability is raised to the power of their number.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from inference.learning.ends.coverage import (
     survival_by_entry,
 )
 from inference.learning.ends.decay import DecayPrior, decay_evidence, learn_decay, posterior_decay
-from inference.learning.ends.layout import ANNOTATED, BEYOND, KINDS, Layout
+from inference.learning.ends.layout import ANNOTATED, BEYOND, KINDS, LONGEST, Layout
 from inference.learning.ends.samples import Sample
 from inference.learning.mixture import learn_weights
 from models.geometry.survival import Chains, Curves, Pieces, curve_evidence, prior_curves, smooth
@@ -37,7 +38,7 @@ class EndPriors(NamedTuple):
 
     steps: np.ndarray  # expected at all of an exon's edges of that kind; or beyond its ends, in each `BEYOND_UNIT`
     final: np.ndarray  # the probability that a step is the last
-    as_annotated: float  # the probability that a locus's molecules are exactly its transcripts
+    as_annotated: float  # the proportion of loci whose molecules look exactly like their transcripts
     decay: DecayPrior
     bias_variance: float
 
@@ -137,6 +138,8 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
     """The `priors` are learned too, if they are None."""
     layout, is_learning, priors = whole.layout, priors is None, priors or DEFAULT_PRIORS
     edges, step = _edges(layout), layout.members.step
+    is_end = np.isin(layout.steps.kind, [ANNOTATED, LONGEST])
+    ends = np.bincount(layout.exon_locus[layout.steps.exon], is_end, len(layout.loci.start)).clip(1)
     annotated = _start(whole, sample, layout.members.is_annotated, priors.decay)
     prior = prior_curves(chains := edges.chains(priors))
     coverage = _start(whole, sample, prior.survival[step], priors.decay)
@@ -151,7 +154,7 @@ def fit_curves(whole: Whole, sample: Sample, priors: EndPriors | None) -> Fitted
             continue
         of_annotated = log_likelihood(whole, annotated)
         of_shared = log_likelihood(whole, coverage) + np.bincount(layout.exon_locus, log_occam, len(of_annotated))
-        as_annotated = expit(of_annotated - of_shared + logit(priors.as_annotated))
+        as_annotated = expit(of_annotated - of_shared + logit(priors.as_annotated**ends))
         if is_learning:
             priors = EndPriors(
                 **_learn_steps(layout, edges, chains.hazard, pieces, curves, 1 - as_annotated),
