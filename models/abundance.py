@@ -16,7 +16,7 @@ def model(locus: Locus, priors: AbundancePriors) -> None:
     """Fragments are a Poisson process, times a Gamma bias for each window.
 
         log alpha ~ IsoformPrior                  (library, isoform), in fragments per base
-        beta_w ~ Gamma(a_w, a_w),   1 / a_w = 100 bias_variance / bases_w + window_variance_w
+        beta_w ~ Gamma(a_w, a_w),   1 / a_w = 100 bias_variance / bases_w + window_variance_w,  plus 1 if w is strange
         y_lc ~ Poisson(beta_w(c) sum_k W_lck (alpha_lk + dna_lk))
         log true alpha = log alpha - e,   e_k ~ Normal(0, isoform_bias_variance + isoform_variance_k)
 
@@ -30,7 +30,8 @@ def model(locus: Locus, priors: AbundancePriors) -> None:
     log_abundance = numpyro.sample("log_abundance", prior)
 
     bias_shape = 1 / (100 * priors.bias_variance / locus.window_bases + locus.window_variance)
-    numpyro.sample("counts", locus_counts(locus, jnp.exp(log_abundance), bias_shape), obs=locus.class_counts)
+    counts = locus_counts(locus, jnp.exp(log_abundance), bias_shape, priors.strange)
+    numpyro.sample("counts", counts, obs=locus.class_counts)
 
     isoform_bias = numpyro.sample("isoform_bias", dist.Normal(0, 1).expand(locus.shape[1:]))
     isoform_sd = (priors.isoform_bias_variance + locus.isoform_variance) ** 0.5

@@ -42,6 +42,7 @@ class AbundancePriors:
         total_rate: The rate of the Gamma(1/2) prior on a gene's abundance, in bases.
         bias_variance: Of the Gamma bias over 100 bases. It is learned for each locus.
         isoform_bias_variance: Of each isoform's log bias. It is learned for each locus.
+        strange: The probability that a window's coverage is far from its isoforms', as over a repeat or a small RNA.
     """
 
     concentration: Array = _hyperparameter()
@@ -50,6 +51,7 @@ class AbundancePriors:
     total_rate: Array = _hyperparameter(1e-3)
     bias_variance: Array = _hyperparameter()
     isoform_bias_variance: Array = _hyperparameter(kind=NONNEGATIVE)
+    strange: Array = _hyperparameter(0.01, (constraints.interval(0, 0.5), "from 0 to 0.5"))
 
 
 @register_dataclass

@@ -75,8 +75,10 @@ def _given_bias(model: Model, bias: Array, known: Array = True) -> Model:
     """The model conditioned on the `bias` that libraries share, if that is `known`. A library's own stays free."""
 
     def condition(_: str, counts: FragmentCounts, __: Array) -> tuple[FragmentCounts, None]:
-        expected, shape = counts.windows.expected, counts.windows.bias_shape
-        windows = WindowCounts(jnp.where(known, bias, 1) * expected, jnp.where(known, KNOWN_BIAS, shape))
+        free = counts.windows
+        strange = None if free.strange is None else jnp.where(known, 0, free.strange)
+        shape = jnp.where(known, KNOWN_BIAS, free.bias_shape)
+        windows = WindowCounts(jnp.where(known, bias, 1) * free.expected, shape, strange)
         return FragmentCounts(counts.rate, windows, counts.window_counts, counts.window), None
 
     return handlers.reparam(model, config={"counts": condition}) if len(bias) == 1 else model
@@ -132,7 +134,7 @@ def _survey(
     by_library = covariance(block_hessian(objective, fitted.parameters, SITE, alternating(len(abundance))))
 
     response = window_response(locus, abundance, fitted.bias)
-    of_variance = variance_evidence(locus, priors.bias_variance, fitted.expected, response, fitted.common_covariance)
+    of_variance = variance_evidence(locus, priors, fitted.expected, response, fitted.common_covariance)
     average = common_shares(locus, abundance, fitted.assigned)
     scores = share_scores(locus, average, fitted.assigned, fitted.biased_length)
     survey = Survey(

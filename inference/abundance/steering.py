@@ -54,7 +54,7 @@ def stock_blocks(log_abundance: Array, prior: IsoformPrior, counts: FragmentCoun
     bias = counts.posterior()
     arrays = log_abundance, prior.locus, prior.concentration, prior.precision, prior.unspliced_level
     log_abundance, locus, concentration, precision, unspliced_level = in_single_precision(arrays)
-    bias_mean, bias_shape = in_single_precision((bias.mean, bias.concentration))
+    bias_mean, bias_scatter = in_single_precision((bias.mean, bias.variance / bias.mean**2))
     abundance = jnp.exp(log_abundance)
     sequenced, size, pooled = locus.sequenced, locus.spliced.sum(axis=1), precision > 0
     allocation, shares = allocate(locus, abundance, bias_mean), gene_shares(locus, abundance)
@@ -80,7 +80,7 @@ def stock_blocks(log_abundance: Array, prior: IsoformPrior, counts: FragmentCoun
     tied = precision * (weight < 1)  # a lone pooled library is itself the mean
     scatter = diagonal(tied @ locus.spliced) - gram(locus.spliced, tied / jnp.maximum(size, 1))
 
-    absorbed = gram(window_response(locus, abundance, bias_mean), 1 / bias_shape)
+    absorbed = gram(window_response(locus, abundance, bias_mean), bias_scatter)
     if len(absorbed) > 1:  # each library has a bias of its own
         by_library = _less(by_library, absorbed)
     else:

@@ -21,7 +21,7 @@ DEFAULT_UNSPLICED, DEFAULT_VARIANCE = np.log(0.02), 0.03
 # Loci that the pilot is taken to have beforehand, at each of the `VARIANCES`. Only deep genes say much of theirs.
 VARIANCE_PSEUDOCOUNTS = 10 * softmax(-((np.log(VARIANCES / DEFAULT_VARIANCE) / 1.5) ** 2) / 2)
 MAX_BIAS_VARIANCE = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
-TELLING_BASES = 250  # what tells an isoform from its siblings is about one fragment long
+TELLING_BASES = 250  # the fragments that tell an isoform from its siblings have each of their two ends within these
 # Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
 # So beyond this many, the bias's variance falls in proportion.
 UNPOOLED_LIBRARIES = 6
@@ -124,7 +124,7 @@ def _unpooled_variance(variance: Array, locus: Locus) -> Array:
 def typical_priors(study: StudyPriors) -> AbundancePriors:
     """Of a locus of which nothing is known yet, with its libraries unpooled."""
     learned = {"concentration": np.nan, "unspliced_level": study.unspliced_level}
-    learned |= {"bias_variance": study.typical_variance, "total_rate": np.nan}
+    learned |= {"bias_variance": study.typical_variance, "total_rate": np.nan, "strange": np.nan}
     stated = vars(study.stated)
     values = {name: np.where(np.isnan(stated[name]), value, stated[name]) for name, value in learned.items()}
     return AbundancePriors(**values, spread=np.inf, isoform_bias_variance=0.0)
@@ -153,7 +153,7 @@ def locus_priors(
     variance = unless_stated(
         "bias_variance", posterior_mean(variance_evidence, weights, VARIANCES.clip(max=MAX_BIAS_VARIANCE))
     )
-    telling = posterior_mean(variance_evidence, weights, VARIANCES) * 100 / TELLING_BASES
+    telling = posterior_mean(variance_evidence, weights, VARIANCES) * 2 * 100 / TELLING_BASES
     spread = unless_stated("spread", learn_spread(scores, study.spread_weights, locus.sequenced.sum()))
     return replace(
         unpooled,

@@ -1,15 +1,20 @@
 """Fragments as a Poisson process times a Gamma bias per window, with the bias integrated out."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import gammaln
 
 from models.arrays import Array, Candidates, Locus
 from models.distributions.marginal import Marginal
 
 TINY = 1e-30  # keeps the logarithms of padding finite
 EMPTY = 1e-15  # does the same for counts. A Hessian divides by its square, which single precision must hold
+STIRLING_FROM = 12.0  # where three terms of its series are right to 1e-10
+STRANGE_VARIANCE = 1.0
 
 
 def _log_ratio(count: Array, mean: Array, added: Array | float) -> Array:
@@ -39,41 +44,73 @@ def _by_added(change: Array, _: Array, count: Array, mean: Array, added: Array) 
 _count_term.defjvps(_by_count, _by_mean, _by_added)
 
 
+def _stirling_error(x: Array) -> Array:
+    """log x! less Stirling's formula."""
+    small, inverse = jnp.minimum(x, STIRLING_FROM), 1 / jnp.maximum(x, STIRLING_FROM)
+    exact = gammaln(small + 1) - (small + 0.5) * jnp.log(small) + small - jnp.log(2 * jnp.pi) / 2
+    return jnp.where(x < STIRLING_FROM, exact, inverse / 12 - inverse**3 / 360 + inverse**5 / 1260)
+
+
 def _saturated(count: Array, shape: Array) -> Array:
-    """The log probability of a negative binomial count whose mean is that count."""
-    total = shape + count
-    factorials = gammaln(total) - gammaln(shape) - gammaln(count + 1)
-    return factorials + xlogy(count, count / total + TINY) - shape * jnp.log1p(count / shape)
+    """The log probability of a negative binomial count whose mean is that count. No large terms cancel in it."""
+    count += EMPTY
+    errors = _stirling_error(shape + count) - _stirling_error(shape) - _stirling_error(count)
+    return errors - (jnp.log(2 * jnp.pi * count) + jnp.log1p(count / shape)) / 2
 
 
 class WindowCounts(Marginal):
     """Y ~ Poisson(beta Z) with beta ~ Gamma(a, a): negative binomial, with variance Z + Z^2 / a.
 
+    With the probability `strange`, if there is one, beta's variance is greater by `STRANGE_VARIANCE`.
     Y may be fractional. `log_prob` is its value at Z = Y less a deviance, so that single precision keeps the part
     that varies with Z.
     """
 
     latent = "bias"
     support = dist.constraints.nonnegative
-    pytree_data_fields = ("expected", "bias_shape")
+    pytree_data_fields = ("expected", "bias_shape", "strange")
 
-    def __init__(self, expected: Array, bias_shape: Array) -> None:
-        self.expected, self.bias_shape = expected, bias_shape
+    def __init__(self, expected: Array, bias_shape: Array, strange: Array | None = None) -> None:
+        self.expected, self.bias_shape, self.strange = expected, bias_shape, strange
         super().__init__(jnp.broadcast_shapes(jnp.shape(expected), jnp.shape(bias_shape)), validate_args=False)
+
+    def _kinds(self) -> list[tuple[Array, Array]]:
+        """The log probability and the shape of each kind of window."""
+        if self.strange is None:
+            return [(0.0, self.bias_shape)]
+        strange_shape = 1 / (1 / self.bias_shape + STRANGE_VARIANCE)
+        return [(jnp.log1p(-self.strange), self.bias_shape), (jnp.log(self.strange), strange_shape)]
+
+    def _log_joints(self, value: Array) -> list[Array]:
+        return [
+            log_prior + _saturated(value, shape) - _count_term(value, self.expected, shape)
+            for log_prior, shape in self._kinds()
+        ]
+
+    def _gammas(self, log_weights: Sequence[Array], count: Array, expected: Array) -> dist.Distribution:
+        """Of beta, where each kind of window has this weight, and `count` fragments have been seen."""
+        zero = jnp.zeros(self.batch_shape)
+        logits = jnp.stack([zero + log_weight for log_weight in log_weights], axis=-1)
+        shapes = jnp.stack([zero + shape for _, shape in self._kinds()], axis=-1)
+        gammas = dist.Gamma(shapes + (zero + count)[..., None], shapes + (zero + expected)[..., None])
+        return dist.MixtureSameFamily(dist.Categorical(logits=logits), gammas)
 
     @property
     def prior(self) -> dist.Distribution:
-        return dist.Gamma(self.bias_shape, self.bias_shape).expand(self.batch_shape)
+        return self._gammas([log_prior for log_prior, _ in self._kinds()], 0, 0)
 
     def given(self, latent: Array) -> dist.Distribution:
         return dist.Poisson(latent * self.expected, validate_args=False)
 
-    def posterior(self, value: Array) -> dist.Gamma:
-        return dist.Gamma(self.bias_shape + value, self.bias_shape + self.expected)
+    def posterior(self, value: Array) -> dist.Distribution:
+        return self._gammas(self._log_joints(value), value, self.expected)
+
+    def log_evidence(self, value: Array) -> Array:
+        """`log_prob` less Y log(Z / Y), for which the rates of the window's fragments stand."""
+        return reduce(jnp.logaddexp, self._log_joints(value))
 
     def log_prob(self, value: Array) -> Array:
-        deviance = _count_term(value, self.expected, self.bias_shape) - _count_term(value, self.expected, EMPTY)
-        return _saturated(value, self.bias_shape) - deviance
+        return self.log_evidence(value) + _count_term(value, self.expected, EMPTY)
 
 
 class FragmentCounts(Marginal):
@@ -102,13 +139,11 @@ class FragmentCounts(Marginal):
             raise NotImplementedError("fragments can be drawn only if the locus says which window holds each class")
         return dist.Poisson(latent[:, self.window] * self.rate, validate_args=False)
 
-    def posterior(self, value: Array = None) -> dist.Gamma:
+    def posterior(self, value: Array = None) -> dist.Distribution:
         return self.windows.posterior(self.window_counts)
 
     def log_prob(self, value: Array) -> Array:
-        counts, shape = self.window_counts, self.windows.bias_shape
-        by_window = _saturated(counts, shape) - _count_term(counts, self.windows.expected, shape)
-        return _count_term(value, self.rate, EMPTY).sum() + by_window.sum()
+        return _count_term(value, self.rate, EMPTY).sum() + self.windows.log_evidence(self.window_counts).sum()
 
 
 def class_rates(locus: Locus, abundance: Array) -> Array:
@@ -116,11 +151,11 @@ def class_rates(locus: Locus, abundance: Array) -> Array:
     return jnp.einsum("lck,lk->lc", locus.weights, abundance + locus.dna)
 
 
-def locus_counts(locus: Locus, abundance: Array, bias_shape: Array) -> FragmentCounts:
+def locus_counts(locus: Locus, abundance: Array, bias_shape: Array, strange: Array | None = None) -> FragmentCounts:
     """The law of a locus's fragments, for `abundance` (library, isoform) in fragments per base, beside its DNA."""
     rate = class_rates(locus, abundance)
     expected = locus.by_bias_group(jnp.einsum("lwk,lk->lw", locus.exposure, abundance + locus.dna))
-    return FragmentCounts(rate, WindowCounts(expected, bias_shape), locus.window_counts, locus.window)
+    return FragmentCounts(rate, WindowCounts(expected, bias_shape, strange), locus.window_counts, locus.window)
 
 
 def event_counts(locus: Candidates, fragments: Array) -> FragmentCounts:
