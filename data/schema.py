@@ -138,7 +138,7 @@ GROUPS = {
     "samples": Group("The sheet.", _along("library covariate", covariates="As text")),
     "annotation": Group(
         "Each copy of a transcript is a row. A position is 0-based, plus 2³² times its place in the coordinate "
-        "`contig`. Names, biotypes and coding stretches are there if the annotation gives any.",
+        "`contig`. Names, biotypes, tags and coding stretches are there if the annotation gives any.",
         _along(
             "row",
             transcript_index="Its place in `transcripts`",
@@ -148,6 +148,7 @@ GROUPS = {
             transcript_name="From the annotation",
             gene_biotype="From the annotation",
             transcript_biotype="From the annotation",
+            tags="Which of canonical, basic, incomplete and supported (at level 1) the annotation calls it",
             coding_start="The position of the coding stretch's first base",
             coding_end="The position after its last",
             coding_phase="Of its first codon",

@@ -41,6 +41,14 @@ _ATTRIBUTES = {
     "name": ["Name"],
     "biotype": ["biotype"],
 }
+# The makers' opinions of a transcript. GTF repeats the attribute `tag`, and GFF3 lists its values.
+_TAG = r'(^|[; ])tag[ =]"?([^;]*,)?'
+TAGS = {
+    "canonical": _TAG + "(MANE[ _]Select|RefSeq[ _]Select|Ensembl_canonical|appris_principal)",
+    "basic": _TAG + "(gencode_)?basic",
+    "incomplete": _TAG + "(mRNA|cds)_(start|end)_NF",
+    "supported": r'transcript_support_level[ =]"?1',
+}
 
 
 class Features(NamedTuple):
@@ -49,8 +57,8 @@ class Features(NamedTuple):
     # A row for each part and each of its parents: its place, `key` (the parent's), `kind`, `phase`, `gene_id`,
     # `protein_id`, `first` if its exon_number is 1, and `spare` if it names another parent before this one.
     parts: pd.DataFrame
-    records: pd.DataFrame  # of genes, RNAs and the like: their place, `key`, `parent`, `type` and `_ATTRIBUTES`
-    described: pd.DataFrame  # `key` and `_ATTRIBUTES`, as parts give them
+    records: pd.DataFrame  # of genes, RNAs and the like: their place, `key`, `parent`, `type`, `tags`, `_ATTRIBUTES`
+    described: pd.DataFrame  # `key`, `tags` and `_ATTRIBUTES`, as parts give them
 
 
 def _is_type(types: pa.Array, pattern: str) -> np.ndarray:
@@ -68,9 +76,18 @@ def _place(rows: pa.RecordBatch) -> dict[str, pa.Array]:
     }
 
 
+def _tags(text: pa.Array) -> pa.Array:
+    """Those of the `TAGS` that each row has, parted by commas; null if it has none."""
+    words = (pc.if_else(pc.match_substring_regex(text, pattern), f"{tag},", "") for tag, pattern in TAGS.items())
+    tags = pc.utf8_rtrim(pc.binary_join_element_wise(*words, ""), ",")
+    return pc.if_else(pc.equal(tags, ""), None, tags)
+
+
 def _attributes(text: pa.Array) -> dict[str, pa.Array]:
     found = gff.attributes(text, list(chain(*_ATTRIBUTES.values())))
-    return {name: pc.coalesce(*(found[key] for key in keys)) for name, keys in _ATTRIBUTES.items()}
+    return {name: pc.coalesce(*(found[key] for key in keys)) for name, keys in _ATTRIBUTES.items()} | {
+        "tags": _tags(text)
+    }
 
 
 def _gene_key(gene_id: pa.Array) -> pa.Array:

@@ -157,6 +157,7 @@ def _names(nodes: pd.DataFrame, keys: pd.Index) -> pd.DataFrame:
         "transcript_biotype": described.transcript_biotype.fillna(described.biotype)
         .fillna(described.type.where(~is_gene & (described.type != "transcript")))
         .fillna(""),
+        "tags": described.tags.fillna(""),
     }
     table = pd.DataFrame({name: _unescaped(values.astype("str")) for name, values in names.items()})
     return table.assign(has_gene=(gene_id != transcript_id) | is_gene | (gene.type.notna() & (described.gene != keys)))

@@ -14,7 +14,14 @@ from data.ragged import gaps_within, merged, offsets, overlap_groups, owners, sp
 
 FRAMESHIFT = 3  # bases. A gap between two CDS rows that is no longer is a slip of the ribosome, and not an intron
 # What is known of a transcript beside its ids and exons, and the value that stands for nothing.
-DETAILS = {"gene_biotype": "", "transcript_biotype": "", "coding_start": -1, "coding_end": -1, "coding_phase": 0}
+DETAILS = {
+    "gene_biotype": "",
+    "transcript_biotype": "",
+    "tags": "",
+    "coding_start": -1,
+    "coding_end": -1,
+    "coding_phase": 0,
+}
 
 
 class Annotation(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
+from data.annotation.features import TAGS
 from data.annotation.loci import Loci
 from data.annotation.transcripts import Annotation
 from data.groups import totals
@@ -26,6 +27,7 @@ PREDICTORS = (
     "uncrossed",  # if no read crosses one of its introns: the log of the reads that cross the gene's best
     "coding",  # it has a CDS
     "defective",  # its biotype says that it keeps an intron, is degraded, or has no known function
+    *TAGS,
 )
 DEFECTIVE = "retained_intron|decay|processed_transcript|not_defined"
 DEFAULT_CONCENTRATION = 0.5
@@ -84,6 +86,7 @@ def predictors(annotation: Annotation, loci: Loci, crossing: pd.Series | None) -
         "uncrossed": (of_isoform(reads, "min", 1) == 0) * np.log1p(greatest(of_isoform(reads, "max", 0))),
         "coding": transcripts.coding_start.to_numpy() >= 0,
         "defective": transcripts.transcript_biotype.str.contains(DEFECTIVE, case=False).to_numpy(bool),
+        **{tag: transcripts.tags.str.contains(tag).to_numpy(bool) for tag in TAGS},
     }
     found = np.zeros((len(loci.length), len(PREDICTORS)), np.float32)
     found[loci.transcript >= 0] = np.column_stack([columns[name] for name in PREDICTORS])

@@ -197,6 +197,20 @@ def test_cds_biotypes_and_names_are_kept_in_either_format(tmp_path):
         assert written(tmp_path, *rows).transcripts[list(expected)].iloc[0].to_dict() == expected
 
 
+@pytest.mark.parametrize(
+    ("stated", "tags"),
+    [
+        ('transcript_support_level "1 (assigned to previous version 5)"; tag "CCDS"; tag "basic";', "basic,supported"),
+        ('tag "MANE Select"; note "basic";', "canonical"),
+        ("tag=gencode_basic,Ensembl_canonical,cds_end_NF;transcript_support_level=5", "canonical,basic,incomplete"),
+        ('locus_tag "basic"; tag "CCDS";', ""),
+    ],
+)
+def test_the_makers_tags_are_kept(stated, tags, tmp_path):
+    row = ("exon", 100, 900, f'gene_id "G"; transcript_id "T"; {stated}', "-", ".")
+    assert written(tmp_path, row).transcripts.tags.tolist() == [tags]
+
+
 def test_a_fit_keeps_them_and_an_older_one_has_none():
     from data.store import stored_annotation
 
