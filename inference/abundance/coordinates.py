@@ -10,11 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from inference.abundance.allocation import gene_shares
 from inference.engines.curvature import Blocks, covariance
 from models.arrays import Array, Locus
 
 # The knee lies at this many times 1 / rate, for the Gamma law with an abundance's mode and curvature in logs.
 KNEE = 0.5
+MAX_KNEE = 0.25  # of the gene's abundance
 MAX_RATIO = 20.0  # of an abundance at the mode to its knee
 FAR_BELOW = -15.0  # z, under which log softplus(z) is z
 
@@ -45,4 +47,6 @@ def coordinates(mode: Array, curvature: Blocks, locus: Locus, spread: Array) -> 
     hessians = jnp.concatenate([curvature.blocks, curvature.common[None]])
     variance = jnp.diagonal(covariance(hessians), axis1=1, axis2=2)
     ratio = 1 / (KNEE * jnp.where(pooled, variance[-1], variance[:-1]))
-    return Coordinates(mode, jnp.minimum(ratio, MAX_RATIO), pooled, locus.is_real)
+    shares = gene_shares(locus, jnp.exp(mode)).sum(axis=1)
+    shares = jnp.where(pooled, (pooled * shares).sum(axis=0) / jnp.maximum(pooled.sum(axis=0), 1), shares)
+    return Coordinates(mode, ratio.clip(shares / MAX_KNEE, MAX_RATIO), pooled, locus.is_real)

@@ -3,6 +3,7 @@
 It is fitted twice: with the libraries unpooled, and then with their isoform shares pooled.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -53,7 +54,10 @@ def rough_start(loci: Locus) -> np.ndarray:
 def fit_unpooled(chunk: Chunk, model: Model, study: StudyPriors, pool: bool) -> Unpooled:
     """Call it, and whatever takes its result, within `borrowed_device`. `pool` is for the fit that comes next."""
     priors = unpooled_priors(study, chunk.locus, chunk.predictors)
-    start, locus, priors = jax.device_put((rough_start(chunk.locus), chunk.locus, priors))
+    # At the rough start any window may look strange, and would then lose its pull. So none is, in a first fit.
+    ordinary = replace(priors, strange=0 * priors.strange)
+    start, locus, ordinary, priors = jax.device_put((rough_start(chunk.locus), chunk.locus, ordinary, priors))
+    start = programs.fit(start, locus, ordinary, model=model).parameters[SITE]
     fitted = programs.fit(start, locus, priors, model=model)
     return Unpooled(locus, priors, fitted, programs.survey(fitted, locus, priors, study=study, pool=pool, model=model))
 

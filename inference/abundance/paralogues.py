@@ -15,6 +15,7 @@ from models.distributions.shares import TOTAL_SHAPE
 
 LINKED = 0.1  # of the shared fragments of the lesser of two genes, that join them
 MIN_SHARED, MAX_UNIQUE = 10, 4  # fragments over all libraries, of genes that the reads cannot tell apart
+VARIANCE_DRAWS = 200
 
 
 class Sharing(NamedTuple):
@@ -38,16 +39,24 @@ class Paralogues(NamedTuple):
         _, first, inverse = np.unique(label, return_index=True, return_inverse=True)
         return np.where(np.bincount(self.unresolved)[label] > 1, first[inverse], group)
 
-    def draw_factors(self, library: int, rows: np.ndarray, draws: int, seed: int) -> np.ndarray:
-        """What each of these `rows` (row, draw) is multiplied by, against the split that the model was given."""
-        sharing = np.flatnonzero((self.shared[library] > 0) & (np.bincount(self.sets)[self.sets] > 1))
+    def _log_factors(self, library: int, sharing: np.ndarray, draws: int, seed: int) -> np.ndarray:
+        """Of the `sharing` families (family, draw), against the split that the model was given."""
         unique, shared = (values[library, sharing, None] for values in (self.unique, self.shared))
         gammas = np.random.default_rng([seed, library]).gamma(unique + TOTAL_SHAPE, size=(len(sharing), draws))
         parts, to_set = shared * gammas / (unique + TOTAL_SHAPE), summing(self.sets[sharing], len(self.sets))
         parts *= (to_set @ shared)[self.sets[sharing]] / (to_set @ parts + 1e-30)[self.sets[sharing]]
-        factors = np.ones((len(self.sets), draws), np.float32)
-        factors[sharing] = (unique + parts) / (unique + shared)
-        return factors[self.family[rows]]
+        return np.log((unique + parts) / (unique + shared) + 1e-9)
+
+    def add_uncertainty(self, records: np.ndarray, library: int, rows: np.ndarray, seed: int) -> None:
+        """In place, to the draws and variances in a library's `records` of these `rows` of the annotation."""
+        sharing = np.flatnonzero((self.shared[library] > 0) & (np.bincount(self.sets)[self.sets] > 1))
+        at = np.flatnonzero(np.isin(self.family[rows], sharing))
+        family = np.searchsorted(sharing, self.family[rows[at]])
+        for draws in (records["pooled_draws"], records["unpooled_draws"]):
+            draws[at] += self._log_factors(library, sharing, draws.shape[1], seed)[family]
+        variance = self._log_factors(library, sharing, VARIANCE_DRAWS, seed).var(axis=1)[family]
+        records["variance"][at] += variance
+        records["covariance"][at] += variance * np.bincount(family, records["unpooled"][at])[family]
 
 
 def find_paralogues(family: np.ndarray, libraries: list[Sharing | None]) -> Paralogues | None:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from inference.abundance.allocation import SITE, allocate, gram, responsibilitie
 from inference.abundance.coordinates import coordinates
 from inference.engines import hmc, nuts
 from inference.engines.batching import as_key, batched, in_single_precision
-from inference.engines.curvature import alternating, block_hessian, covariance
+from inference.engines.curvature import Blocks, alternating, block_hessian, covariance
 from inference.engines.model import Model, Parameters, Site, energy, initial_parameters, sites_at
 from inference.engines.optimise import optimise
 from inference.engines.sampling import NutsOptions
@@ -162,7 +162,7 @@ def _fast_chain(
     free = {SITE: locus.is_real, "isoform_bias": locus.is_real[0]} if steering.is_stock(sites) else None
     leapfrogs = round(LEAPFROGS * max(locus.shape[0] / FEW_LIBRARIES, 1) ** 0.25)
     mass = steering.curvature(model, objective, sites)(mode)
-    bent = coordinates(mode[SITE], mass[0], locus, spread)
+    bent = coordinates(mode[SITE], cast(Blocks, mass[0]), locus, spread)
 
     def potential(position: Parameters) -> Array:
         log_abundance, log_jacobian = bent.log_abundance(position[SITE])

@@ -2,12 +2,16 @@
 
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
+from inference.learning.mixture import learn_weights
 from models.arrays import Array, Locus
 from models.distributions.fragments import STRANGE_VARIANCE, TINY
 from models.priors import AbundancePriors
 
 VARIANCES = np.geomspace(1e-4, 2, 20)  # of the bias over 100 bases
+USUAL_VARIANCE, BETWEEN_STUDIES, BETWEEN_LOCI = 0.01, 1.5, 0.8  # and the sds of its log
+PSEUDO_LOCI = 10
 
 
 def variance_evidence(
@@ -34,3 +38,15 @@ def variance_evidence(
 
     if_strange = log_density(variance + STRANGE_VARIANCE) + jnp.log(priors.strange)
     return (jnp.logaddexp(log_density(variance), if_strange) * (expected > 0)).sum(axis=(1, 2))
+
+
+def learn_variance_weights(log_evidence: np.ndarray) -> np.ndarray:
+    """The proportion of a study's loci at each of the `VARIANCES`, from their `log_evidence` (locus, variance).
+
+    Only deep genes say much, so the proportions are drawn towards a log-normal whose centre all loci choose together.
+    """
+    logs = np.log(VARIANCES)
+    by_centre = softmax(-(((logs - logs[:, None]) / BETWEEN_LOCI) ** 2) / 2, axis=1)
+    log_prior = -(((logs - np.log(USUAL_VARIANCE)) / BETWEEN_STUDIES) ** 2) / 2
+    centre = softmax(log_prior + np.log(softmax(log_evidence, axis=1) @ by_centre.T).sum(axis=0))
+    return learn_weights(log_evidence, PSEUDO_LOCI * centre @ by_centre)

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
 
 from inference.engines.padding import pad_libraries
-from inference.learning.bias_dispersion import VARIANCES
+from inference.learning.bias_dispersion import VARIANCES, learn_variance_weights
 from inference.learning.mixture import learn_weights, posterior_mean
 from inference.learning.presence import EVEN, Presence, Shares, concentrations, learn_presence
 from inference.learning.spread import SPREADS, Scores, learn_spread
@@ -18,8 +17,6 @@ from models.priors import AbundancePriors
 
 DEEP = 100  # fragments of a gene in one library, for its shares to be taken as measured
 DEFAULT_UNSPLICED, DEFAULT_VARIANCE = np.log(0.02), 0.03
-# Loci that the pilot is taken to have beforehand, at each of the `VARIANCES`. Only deep genes say much of theirs.
-VARIANCE_PSEUDOCOUNTS = 10 * softmax(-((np.log(VARIANCES / DEFAULT_VARIANCE) / 1.5) ** 2) / 2)
 MAX_BIAS_VARIANCE = 0.05  # a freer bias would discard the coverage that tells nested isoforms apart
 TELLING_BASES = 250  # the fragments that tell an isoform from its siblings have each of their two ends within these
 # Unpooled libraries each have a prior that evens their shares out, and together these would bend a shared bias.
@@ -55,7 +52,7 @@ def _study_priors(stated: AbundancePriors, *learned: Any) -> StudyPriors:
 
 def default_priors(stated: AbundancePriors, libraries: int) -> StudyPriors:
     """Before anything is learned."""
-    weights = VARIANCE_PSEUDOCOUNTS / VARIANCE_PSEUDOCOUNTS.sum(), np.full(len(SPREADS), 1 / len(SPREADS))
+    weights = learn_variance_weights(np.zeros((0, len(VARIANCES)))), np.full(len(SPREADS), 1 / len(SPREADS))
     level = pad_libraries(np.full(libraries, DEFAULT_UNSPLICED), DEFAULT_UNSPLICED)
     return _study_priors(stated, EVEN, level, DEFAULT_VARIANCE, *weights)
 
@@ -105,7 +102,7 @@ def learn_priors(stated: AbundancePriors, parts: list[PriorEvidence]) -> StudyPr
     """From the evidence of all the pilot's chunks."""
     found = jax.tree.map(lambda *values: np.concatenate(values), *parts)
     levels = np.pad(found.unspliced_level, [(1, 0), (0, 0)], constant_values=DEFAULT_UNSPLICED)
-    variance_weights = learn_weights(found.variance_evidence, VARIANCE_PSEUDOCOUNTS)
+    variance_weights = learn_variance_weights(found.variance_evidence)
     return _study_priors(
         stated,
         learn_presence(found.shares),

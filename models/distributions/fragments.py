@@ -53,7 +53,7 @@ def _stirling_error(x: Array) -> Array:
 
 def _saturated(count: Array, shape: Array) -> Array:
     """The log probability of a negative binomial count whose mean is that count. No large terms cancel in it."""
-    count += EMPTY
+    count = count + EMPTY
     errors = _stirling_error(shape + count) - _stirling_error(shape) - _stirling_error(count)
     return errors - (jnp.log(2 * jnp.pi * count) + jnp.log1p(count / shape)) / 2
 
@@ -93,7 +93,7 @@ class WindowCounts(Marginal):
         logits = jnp.stack([zero + log_weight for log_weight in log_weights], axis=-1)
         shapes = jnp.stack([zero + shape for _, shape in self._kinds()], axis=-1)
         gammas = dist.Gamma(shapes + (zero + count)[..., None], shapes + (zero + expected)[..., None])
-        return dist.MixtureSameFamily(dist.Categorical(logits=logits), gammas)
+        return dist.MixtureSameFamily(dist.Categorical(logits=logits, validate_args=False), gammas)
 
     @property
     def prior(self) -> dist.Distribution:

@@ -1,5 +1,7 @@
 """Libraries that are not an even sample of their RNA: copies, DNA, 3' tags, paralogues and rough long reads."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -109,7 +111,7 @@ def test_three_prime_tags_count_molecules_and_cannot_tell_isoforms_with_one_end(
     assert fitted.libraries.fragment_basis.item() == "3' tags"
     np.testing.assert_allclose(fitted.unpooled.gene_counts, 200, rtol=0.01)
     assert np.ptp(fitted.unpooled.length.values) < 0.001 * fitted.unpooled.length.mean()
-    assert (fitted.pooled.upper - fitted.pooled.lower)[0, :-1].mean() > 0.6
+    assert (fitted.pooled.upper - fitted.pooled.lower)[0, :-1].mean() > 0.8  # the prior's is nearly 1
 
 
 def test_paralogues_that_no_read_tells_apart_are_a_group(tmp_path):
@@ -120,10 +122,11 @@ def test_paralogues_that_no_read_tells_apart_are_a_group(tmp_path):
         lines += [lone(f"ab{at}", bases + 5000 * copy, 256 * copy, "\tNH:i:2") for copy in range(2)]
         lines += [lone(f"cd{at}", bases + 5000 * (2 + copy), 256 * copy, "\tNH:i:2") for copy in range(2)]
         lines += [lone(f"u{at}", bases + 5000 * (2 + at % 2)), lone(f"e{at}", bases + 20_000)]
-    sd = fit(tmp_path, [lines], isoforms, out=tmp_path / "fit").unpooled.log_tpm_sd[0]
-    assert sd[:2].min() > 0.7 and sd[2:].max() < 0.15
+    unpooled = fit(tmp_path, [lines], isoforms, out=tmp_path / "fit").unpooled
+    for sd in (unpooled.log_tpm_sd[0], unpooled.variance[0] ** 0.5):  # compare takes the second
+        assert sd[:2].min() > 0.7 and sd[2:].max() < 0.15
     group = table(tmp_path / "fit/groups.tsv").squeeze()
-    assert group.transcripts == "A.a,B.a" and group.lower < 2e5 < group.upper < 3 * group.lower
+    assert group.transcripts == "A.a,B.a" and group.lower < 2e5 < group.upper < 2.4 * group.lower
 
 
 def test_long_reads_that_fit_no_isoform_count_for_their_gene(tmp_path):
@@ -131,3 +134,37 @@ def test_long_reads_that_fit_no_isoform_count_for_their_gene(tmp_path):
     lines = [lone(f"r{at}", bases_of(shapes[at % 4])[at % 7 :]) for at in range(200)]
     fitted = fit(tmp_path, [lines], dict(list(ISOFORMS.items())[:2]), draws=0)
     np.testing.assert_allclose(fitted.unpooled.counts[0], [200, 0], atol=2)
+
+
+def test_a_strange_window_does_not_overrule_the_junction_reads(tmp_path):
+    rng, exons = np.random.default_rng(0), [(1000, 1500), (2000, 2800), (3000, 3600)]
+    isoforms = ISOFORMS | {"S.a": ("+", np.add(exons, 400_000)), "S.b": ("+", np.add(exons[::2], 400_000))}
+    lines = [line for mates in molecules(rng, 0.3) for line in mates]
+    for name in ("S.a", "S.b"):
+        lines += pairs(name, isoforms[name][1], len(bases_of(isoforms[name][1])) - 199, rng)
+    lines += pairs("repeat", [(402_050, 402_750)], 4000, rng)
+    heavy, light = (
+        fit(tmp_path, [lines], isoforms, priors=priors).pooled.share[0, -2] for priors in ({}, {"strange": 0})
+    )
+    assert abs(heavy - 0.5) < 0.05 and light > 0.6
+
+
+def test_a_tag_that_goes_with_expression_favours_its_isoforms(tmp_path):
+    rng, gtf = np.random.default_rng(0), write_gtf(tmp_path / "a.gtf", ISOFORMS)
+    major, lines = {f"G{gene}.{'ab'[gene % 2]}" for gene in range(GENES)}, []
+    for name, (_, exons) in ISOFORMS.items():
+        lines += pairs(name, exons, 500 if name in major else 50, rng)
+    for name in major:
+        gtf.write_text(gtf.read_text().replace(f'"{name}";', f'"{name}"; tag "MANE_Select";'))
+    fitted = isopyro.fit(sheet_of(write_bam(tmp_path / "s.bam", lines, 500_000)), gtf, draws=0, report=False)
+    assert json.loads(fitted.attrs["learned_priors"])["presence"]["canonical"] > 1
+
+
+def test_a_first_exon_with_no_reads_counts_against_its_isoform(tmp_path):
+    """The other isoform's molecules begin near its second exon, as its own would if its first were empty."""
+    rng, body = np.random.default_rng(0), np.add(EXONS[1:], 400_000)
+    firsts = {"S.a": [(401_000, 401_600)], "S.b": [(400_400, 400_500), (401_280, 401_600)]}
+    lines = [line for mates in molecules(rng, 0.3) for line in mates]
+    lines += pairs("S", [(401_270, 401_600), *body], 1000, rng)
+    fitted = fit(tmp_path, [lines], ISOFORMS | {name: ("+", [*first, *body]) for name, first in firsts.items()})
+    assert fitted.pooled.share[0, -2] > 0.9

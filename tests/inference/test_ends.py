@@ -98,3 +98,10 @@ def test_single_reads_near_the_annotated_ends_are_no_evidence_against_them(tmp_p
             lines.append(line.replace("\t83\t", "\t16\t"))
     bam, annotation = write_bam(tmp_path / "s.bam", lines, GENES * SPACING), write_gtf(tmp_path / "a.gtf", transcripts)
     np.testing.assert_allclose(mean_shares(isopyro.fit(sheet_of(bam), annotation, report=False)), 0.5, atol=0.03)
+
+
+def test_ends_a_few_bases_apart_tell_nothing(tmp_path):
+    first, second = [*BODY, (4000, 4600)], [(1003, 1300), *BODY[1:], (4000, 4603)]
+    fitted = study(tmp_path, [first, second], [[(first, 1)]], depth=2)
+    np.testing.assert_allclose(mean_shares(fitted)[0], 0.5, atol=0.1)
+    assert len(table(tmp_path / "fit/groups.tsv")) == GENES

@@ -119,7 +119,7 @@ def many_libraries(spread, libraries=60):
     """With counts from shares of 0.90, 0.09 and 0.01, and no isoform bias to hide the sampler's error."""
     locus, _ = generative_locus(libraries, spread)
     counts = np.random.default_rng(0).poisson(locus.weights @ [18, 1.8, 0.2, 0.1])
-    return jax.device_get(observing(locus, counts)), AbundancePriors(0.7, spread, -5.0, 0.02, 0.05, 0.0)
+    return jax.device_get(observing(locus, counts)), AbundancePriors(0.7, spread, -5.0, 0.02, 0.05, 0.0, strange=0.0)
 
 
 @pytest.mark.parametrize("spread", [0.6, 0.03])

@@ -18,18 +18,26 @@ from tests.helpers import reference
 pytestmark = pytest.mark.usefixtures("double")
 
 
-def test_the_gamma_bias_is_integrated_out():
+@pytest.mark.parametrize("strange", [None, 0.0, 0.2])
+def test_the_gamma_bias_is_integrated_out(strange):
     counts, shape = np.array([[3.0, 0], [9, 4]]), 2.5
+    shapes, weights = np.array([shape, 1 / (1 / shape + 1)]), np.array([1 - (strange or 0), strange or 0])
 
     def both(rate):
         explicit = integrate.quad(
-            lambda bias: stats.gamma.pdf(bias, shape, scale=1 / shape) * stats.poisson.pmf(counts, bias * rate).prod(),
+            lambda bias: (
+                weights
+                @ stats.gamma.pdf(bias, shapes, scale=1 / shapes)
+                * stats.poisson.pmf(counts, bias * rate).prod()
+            ),
             0,
             30,
             epsabs=0,
         )[0]
         mean, total = jnp.full((1, 1), rate.sum()), jnp.full((1, 1), counts.sum())
-        closed = FragmentCounts(jnp.array(rate), WindowCounts(mean, jnp.array([shape])), total, None).log_prob(counts)
+        closed = FragmentCounts(jnp.array(rate), WindowCounts(mean, jnp.array([shape]), strange), total, None).log_prob(
+            counts
+        )
         return float(closed) - np.log(explicit)
 
     assert both(np.array([[2.0, 1], [7, 3]])) == pytest.approx(both(np.array([[0.5, 4], [20, 1]])), abs=1e-7)

@@ -40,8 +40,7 @@ class LibraryTask(NamedTuple):
 def _finish_library(task: LibraryTask, library: int, sample: str, depth: float) -> dict[tuple[str, str], np.ndarray]:
     records = read_library(task.paths, library)
     if task.paralogues:
-        for draws in (records["pooled_draws"], records["unpooled_draws"]):
-            draws += np.log(task.paralogues.draw_factors(library, task.rows, draws.shape[1], task.seed) + 1e-9)
+        task.paralogues.add_uncertainty(records, library, task.rows, task.seed)
     summary = summarise(records, task.rows, task.catalogue, task.kept.ravel())
     end_use = dict(zip(("use", "lower", "upper"), read_library(task.paths, library, ".ends").T, strict=True))
     if task.layout:
