@@ -11,7 +11,30 @@ quasi_likelihood <- function(counts, design) {
   glmQLFit(estimateDisp(y, design), design, robust = TRUE)
 }
 
+# The matrix of the sheet's `design`, less any random effect, with the columns of its last term as `tested`.
+last_term <- function(sheet) {
+  design <- model.matrix(as.formula(sub(" \\+ \\(1 \\|.*", "", sub("bs\\(", "splines::bs(", sheet$design[1]))), sheet)
+  structure(design, tested = which(attr(design, "assign") == max(attr(design, "assign"))))
+}
+
+moderated <- function(counts, sheet, block = NULL) {
+  design <- last_term(sheet)
+  y <- DGEList(counts)
+  weighted <- voom(calcNormFactors(y[filterByExpr(y, design), , keep.lib.sizes = FALSE]), design)
+  correlation <- if (!is.null(block)) duplicateCorrelation(weighted, design, block = block)$consensus
+  fit <- eBayes(lmFit(weighted, design, block = block, correlation = correlation), robust = TRUE)
+  top <- topTable(fit, attr(design, "tested"), Inf)
+  data.frame(id = rownames(top), qvalue = top$adj.P.Val, pvalue = top$P.Value)
+}
+
 methods <- list(
+  edger_term = function(counts, sheet) {
+    design <- last_term(sheet)
+    top <- topTags(glmQLFTest(quasi_likelihood(counts, design), attr(design, "tested")), Inf)$table
+    data.frame(id = rownames(top), qvalue = top$FDR, pvalue = top$PValue)
+  },
+  voom_term = moderated,
+  voom_subjects = function(counts, sheet) moderated(counts, sheet, sheet$subject),
   edger = function(counts, sheet) {
     top <- topTags(glmQLFTest(quasi_likelihood(counts, model.matrix(~condition, sheet))), Inf)$table
     data.frame(id = rownames(top), qvalue = top$FDR, pvalue = top$PValue)

@@ -22,7 +22,7 @@ from inference.pgseq import fit_pgseq"""
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         f"isopyro.{name}": getattr(isopyro, name)
-        for name in ("fit", "compare", "discover", "plan", "simulate", "load", "select")
+        for name in ("fit", "compare", "discover", "plan", "simulate", "load", "select", "to_anndata")
     },
     **{f"isopyro.plots.{name}": getattr(isopyro.plots, name) for name in isopyro.plots.__all__},
     "inference.pgseq.fit_pgseq": fit_pgseq,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,8 @@ OUTPUTS = (
     "genes.tsv",
     "usage.tsv",
     "sample_checks.tsv",
+    "stabilised_transcripts.tsv",
+    "stabilised_genes.tsv",
     "compare.json",
     "posterior.nc",
     "report.html",
@@ -40,11 +42,13 @@ def compare(
     tx2gene: Path | str | None = None,
     exclude: str | Sequence[str] | None = None,
     design: str = "~ condition",
-    contrast: str | Sequence[str] | None = None,
+    contrast: str | Sequence[Any] | Mapping[str, Any] | None = None,
     fold: float = 1.0,
     model: Any = "default",
     priors: Any = None,
     normalise: str = "peak",
+    size_factors: str | Sequence[float] | Mapping[str, float] | pd.Series | None = None,
+    control_genes: str | Sequence[str] | None = None,
     adjust_batch: str | None = None,
     method: str = "map",
     genes: str | Sequence[str] | None = None,
@@ -68,13 +72,16 @@ def compare(
         samples: A sheet of covariates. By default it is the fit's.
         tx2gene: A table of each transcript's gene.
         exclude: Samples to leave out.
-        design: A formula, such as `"~ batch + condition"`.
-        contrast: A column, a level and its reference. By default it is the formula's last column.
+        design: A formula, such as `"~ batch + condition"` or `"~ arm * time + (1 | subject)"`.
+        contrast: A column, a level and its reference; a term, such as `"genotype:treatment"`; or a sum, such as
+            `"b - (a + c) / 2"`. Several are a list of those, or a dict by name. By default it is the last term.
         fold: Only changes greater than this are called.
         model: `"default"`, `"lnnmv"`, `"gaga"`, `"mmdiff"`, `"treat"`, `"censored"` or `"censored-nb"`; or a variant
             of one in `models.expression` or `models.censored`, or its name as `"package.module:function"`.
         priors: A dict of that model's hyperparameters, or its dataclass from `models.priors`.
         normalise: `"peak"`, `"quantile"`, `"total"` or `"none"`.
+        size_factors: Each sample's depth, in place of that: a column of the sheet, or the numbers.
+        control_genes: Those to normalise on, which are known not to change.
         adjust_batch: A column to subtract first, as casper does. It is better put in `design`.
         method: `"nuts"` insists on `genes`.
         genes: Those to sample by NUTS, into `posterior`.
@@ -85,7 +92,7 @@ def compare(
         {running}
 
     Returns:
-        The tables `transcripts`, `genes`, `usage` and `sample_checks`.
+        The tables `transcripts`, `genes`, `usage`, `sample_checks`, `stabilised_transcripts` and `stabilised_genes`.
 
     Example:
         >>> changes = isopyro.compare(result, contrast=["condition", "treated", "control"])
@@ -103,9 +110,9 @@ def compare(
     nuts = nuts_options(warmup, target_accept)
     censoring = _censoring(as_list(percentiles), as_list(bounds), bounds_by_group)
 
-    from inference.changes.formulas.design import make_design
+    from inference.changes.formulas.design import make_designs
     from inference.changes.pipeline import CompareSettings, run_comparison
-    from inference.changes.preparation.inputs import read_inputs
+    from inference.changes.preparation.inputs import read_inputs, read_normalisation
     from inference.report.contents import of_comparison
     from inference.running.methods import choose_methods
     from inference.running.output import deliver, staged
@@ -114,10 +121,9 @@ def compare(
     with staged(as_path(out), "compare", OUTPUTS) as (draft, _), open_workers(threads, device, scheduler) as workers:
         inputs = read_inputs(fit, counts, samples, tx2gene, as_list(exclude))
         (chosen,) = choose_methods(model, priors, MODELS)
-        settings = CompareSettings(chosen, fold, normalise, adjust_batch, as_list(genes), nuts, censoring, seed)
-        result = run_comparison(
-            inputs, make_design(inputs.samples, design, as_list(contrast)), settings, facts, workers
-        )
+        normalisation = read_normalisation(inputs, normalise, size_factors, as_list(control_genes), adjust_batch)
+        settings = CompareSettings(chosen, fold, normalisation, as_list(genes), nuts, censoring, seed)
+        result = run_comparison(inputs, make_designs(inputs.samples, design, contrast), settings, facts, workers)
         deliver(result, draft if out else None, partial(of_comparison, fit=inputs.fit) if report else None)
     return result
 
@@ -149,9 +155,18 @@ def main() -> None:
     add("--exclude", nargs="+", metavar="SAMPLE")
     add = parser.add_argument_group("test").add_argument
     add("--design", metavar="FORMULA", help="such as '~ batch + condition' (default: '~ condition')")
-    add("--contrast", nargs="+", metavar="NAME", help="a column, a level and its reference (default: the last column)")
+    add(
+        "--contrast",
+        nargs="+",
+        action="append",
+        metavar="NAME",
+        help="a column, a level and its reference (or rest); a term; or a sum like 'b - (a + c) / 2'. It may be given "
+        "several times (default: the formula's last term)",
+    )
     add("--fold", type=float, help="call only changes greater than this")
     add("--normalise", "--normalize", choices=NORMALISATIONS, help="default: peak, of the rows that do not change")
+    add("--size-factors", metavar="COLUMN", help="of the sheet, with each sample's depth")
+    add("--control-genes", nargs="+", metavar="ID", help="to normalise on")
     add("--adjust-batch", metavar="COLUMN", help="subtract a batch first, as casper does; better, put it in --design")
     add("--method", choices=METHODS, help="nuts also writes posterior.nc for --genes")
     add("--genes", nargs="+", metavar="ID")

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from inference.discover import discover
     from inference.fit import fit
     from isopyro import plots
+    from isopyro.conversion import to_anndata
     from isopyro.results import load, select
 
-__all__ = ["__version__", "compare", "discover", "fit", "load", "plan", "plots", "select", "simulate"]
+__all__ = ["__version__", "compare", "discover", "fit", "load", "plan", "plots", "select", "simulate", "to_anndata"]
 _MODULES = {
     "fit": "inference.fit",
     "compare": "inference.compare",
@@ -28,6 +29,7 @@ _MODULES = {
     "simulate": "design.simulate",
     "load": "isopyro.results",
     "select": "isopyro.results",
+    "to_anndata": "isopyro.conversion",
     "__version__": "inference",
 }
 

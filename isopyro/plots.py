@@ -8,6 +8,7 @@ from inference.plots import (
     expression,
     fates,
     gene,
+    heatmap,
     ma,
     new_isoforms,
     pca,
@@ -17,6 +18,6 @@ from inference.plots import (
 )
 
 __all__ = [
-    "bias", "censored_against_plain", "checks", "curves", "exon_bias", "expression", "fates", "gene", "ma",
-    "new_isoforms", "pca", "sparsity_path", "switches", "volcano",
+    "bias", "censored_against_plain", "checks", "curves", "exon_bias", "expression", "fates", "gene", "heatmap",
+    "ma", "new_isoforms", "pca", "sparsity_path", "switches", "volcano",
 ]  # fmt: skip

@@ -49,21 +49,21 @@ class Candidates(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """A row of log expression, for the default model. The design's other columns have been regressed out of it."""
+    """What a row's counts say of an effect and of its variance, once all other terms are integrated out."""
 
-    values: Array  # x (library,)
-    treatment: Array  # t (library,) the column whose coefficient is the effect
-    weights: Array  # (library,) relative precisions, from a first estimate of the row's variance; their mean is 1
-    error: Array  # the variance of measurement, in a library of weight 1
-    degrees: Array  # of freedom that the residuals have
-    level: Array  # the row's rank by depth, from 0 to 1
+    estimate: Array  # of the effect, in natural logs
+    information: Array  # its precision, if a library's variance were 1
+    error: Array  # the variance of measurement, as the estimate has it
+    residuals: Array  # (library,)
+    degrees: Array  # (library,) of freedom that each has
+    residual_error: Array  # the variance of measurement, as the residuals have it
+    level: Array = 0.0  # the row's rank by depth, from 0 to 1
+    others: Array = 0.0  # in a test of several comparisons, the length of the other estimates
+    other_degrees: Array = 0.0  # and their number
 
-    def least_squares(self) -> tuple[Array, Array, Array]:
-        """The effect's estimate, its precision if a library's variance were 1, and the residual sum of squares."""
-        information = (self.weights * self.treatment**2).sum(axis=-1)
-        estimate = (self.weights * self.treatment * self.values).sum(axis=-1) / information
-        residuals = self.values - self.treatment * estimate[..., None]
-        return estimate, information, (self.weights * residuals**2).sum(axis=-1)
+    def squares(self) -> tuple[Array, Array]:
+        """The residuals' sum of squares, and its degrees of freedom."""
+        return (self.residuals**2).sum(axis=-1), self.degrees.sum(axis=-1)
 
 
 class Groups(NamedTuple):

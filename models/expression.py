@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 
 from models.arrays import Array, Contrast, Groups, Observations
 from models.distributions.blocks import GammaBlocks, NormalBlocks
-from models.distributions.regression import BayesianRegression, WeightedRegression
+from models.distributions.regression import BayesianRegression, Estimate, Residuals
 from models.priors import ChangePriors, GaGaPriors, LNNMVPriors, MMDiffPriors
 
 
@@ -21,20 +21,26 @@ def scaled_inverse_chi2(degrees: Array, scale: Array) -> dist.Distribution:
 
 
 def model(row: Contrast, priors: ChangePriors) -> None:
-    """The default: LNNMV with measurement error, and with effects of a few sizes.
+    """The default: LNNMV with measurement error, with effects of many sizes, and with noise that rows share.
 
     variance ~ scaled inverse chi^2(degrees, typical variance at the row's depth)
     size = 0, or with the probability `changed` one of the `sizes`
-    effect ~ Normal(size, (size_cv size)^2)
-    x_j ~ Normal(t_j effect, (variance + error) / weight_j)
+    effect ~ Normal(size, its sd^2)
+    estimate ~ Normal(effect, (variance + hidden + error) / information)
+
+    `hidden` is the variance of a factor that lies along the comparison, where no residual can show it. A row's loading
+    on that has a variance halfway between its own and a deep row's.
     """
     variance = numpyro.sample("variance", scaled_inverse_chi2(priors.degrees, priors.variance_at(row.level)))
+    numpyro.sample("residuals", Residuals(variance + row.residual_error, row.degrees), obs=row.residuals)
 
     weights = jnp.append(1 - priors.changed, priors.changed * priors.size_weights)
-    size = jnp.append(0, priors.sizes)[numpyro.sample("kind", dist.Categorical(weights))]
-    effect = dist.Normal(size, priors.size_cv * jnp.abs(size), validate_args=False)
+    kind = numpyro.sample("kind", dist.Categorical(weights))
+    size, sd = jnp.append(0, priors.sizes)[kind], jnp.append(0, priors.size_sds)[kind]
 
-    numpyro.sample("log_expression", WeightedRegression(row, effect, variance + row.error), obs=row.values)
+    noise = (variance + priors.hidden_variance(variance) + row.error) / row.information
+    numpyro.sample("estimate", Estimate(dist.Normal(size, sd, validate_args=False), noise), obs=row.estimate)
+    numpyro.sample("others", Residuals(noise + sd**2, row.other_degrees), obs=row.others)
 
 
 def lnnmv(row: Groups, priors: LNNMVPriors) -> None:

@@ -16,9 +16,11 @@ POSITIVE = constraints.positive, "a positive number"
 NONNEGATIVE = constraints.nonnegative, "0 or more"
 REAL = constraints.real, "a number"
 PROBABILITY = constraints.open_interval(0, 1), "between 0 and 1"
-# In natural logs. None is centred on 0: that would credit rows near 0 with changes merely because others lie far
-# from it, and so understate the FDR.
-EFFECT_SIZES = tuple(sign * 0.15 * 2 ** (step / 2) for sign in (-1, 1) for step in range(11))
+# Normal laws of effects, in natural logs. Those about 0 suit a study in which most changes are small. Alone, they would
+# credit rows near 0 with changes merely because others lie far from it, and so understate the FDR.
+_SIGNED = tuple(sign * 0.15 * 2 ** (step / 2) for sign in (-1, 1) for step in range(1, 11))
+EFFECT_SIZES = (*_SIGNED, *[0.0] * 6)
+EFFECT_SDS = (*(0.15 * abs(size) for size in _SIGNED), *(0.15 * 2**step for step in range(6)))
 
 
 def _hyperparameter(default: Any = None, kind: tuple[Any, str] = POSITIVE, length: Any = None) -> Any:
@@ -80,16 +82,24 @@ class ChangePriors:
         variance: The typical variance of log expression between replicates, from the shallowest rows to the deepest.
         changed: The probability that a row changes.
         sizes: The log fold changes round which effects lie.
+        size_sds: The sd of effects about each of the sizes.
         size_weights: How common each of the sizes is.
-        size_cv: The sd of an effect, over its size.
+        confounding: What noise that rows share adds to the variance of an estimate, as a multiple of it.
+        factors: The most latent factors to look for. By default it follows the degrees of freedom, up to 15.
     """
 
     degrees: Array = _hyperparameter()
     variance: Array = _hyperparameter(length=...)
     changed: Array = _hyperparameter(kind=PROBABILITY)
     sizes: Array = _hyperparameter(EFFECT_SIZES, REAL, length=...)
+    size_sds: Array = _hyperparameter(EFFECT_SDS, length=...)
     size_weights: Array = _hyperparameter(length=...)
-    size_cv: Array = _hyperparameter(0.35)
+    confounding: Array = _hyperparameter(kind=NONNEGATIVE)
+    factors: Array = _hyperparameter(kind=(constraints.integer_interval(0, 100), "a whole number up to 100"))
+
+    def hidden_variance(self, variance: Array) -> Array:
+        """What `confounding` adds to the `variance` of a row's libraries."""
+        return self.confounding * (variance + self.variance[-1]) / 2
 
     def variance_at(self, level: Array) -> Array:
         """The typical variance at a rank by depth from 0 to 1. Its log is linear between evenly spaced knots."""

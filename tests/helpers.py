@@ -9,6 +9,7 @@ import pandas as pd
 import pysam
 
 from data.example import EXAMPLE
+from inference.changes.formulas.design import make_designs
 
 CASES = Path(__file__).parent / "cases"
 FAULTS = Path(__file__).parent / "faults"
@@ -99,3 +100,8 @@ def count_study(rng, genes=1500, sizes=(3, 3), changed=0.1, fold=3.0, sd=0.2, on
         pd.DataFrame({"sample": names, "condition": np.array(["control", "treated"])[group]}),
         pd.Series(effect, counts.index),
     )
+
+
+def make_design(sheet, formula, contrast=None):
+    (design,) = make_designs(sheet, formula, contrast)
+    return design

@@ -9,12 +9,12 @@ from data.errors import InputError
 from data.groups import totals
 from data.tables.count_tables import CountTable
 from design.future.predictive import simulate_counts
-from design.future.samples import Analysis, design_matrix, new_samples
+from design.future.samples import Analysis, future_design, new_samples
 from design.future.truth import Truth, draw_truth
 from design.pilots.pilot import Pilot
 from design.pilots.pilot_posterior import PilotPosterior
 from design.proposals import Proposal
-from inference.changes.default import fit_default
+from inference.changes.default.pipeline import fit_default
 from inference.changes.effects import LEVEL
 from inference.changes.formulas.design import Design
 from inference.changes.methods import call_changes
@@ -51,24 +51,22 @@ def _answers(truth: Truth, posterior: PilotPosterior, fold: float) -> dict[str, 
     return answers
 
 
-def _test(tables: Tables, matrix: np.ndarray, posterior: PilotPosterior, analysis: Analysis) -> dict[str, pd.DataFrame]:
+def _test(tables: Tables, design: Design, posterior: PilotPosterior, analysis: Analysis) -> dict[str, pd.DataFrame]:
     """The default model keeps the pilot's priors on variances, unless pairing changes those."""
     threshold = np.log(analysis.fold)
     if analysis.method.name != "default":
-        groups = pd.DataFrame({"condition": pd.Categorical(np.where(matrix[:, -1] > 0, "treated", "control"))})
-        design = Design(matrix, groups, "condition", ("treated", "control"))
-        return call_changes(analysis.method, tables, design, threshold).calls
+        return call_changes(analysis.method, tables, [design], threshold)[0].calls
     priors = None if analysis.pairing else posterior.priors
-    return fit_default(analysis.method, tables, matrix, threshold, variance_priors=priors).calls
+    return fit_default(analysis.method, tables, [design], threshold, variance_priors=priors)[0].calls
 
 
-def _call(counts: CountTable, matrix: np.ndarray, posterior: PilotPosterior, analysis: Analysis) -> dict[str, Calls]:
+def _call(counts: CountTable, design: Design, posterior: PilotPosterior, analysis: Analysis) -> dict[str, Calls]:
     try:
-        tables = make_tables(counts, matrix)
+        tables = make_tables(counts, [design])
     except InputError:  # too shallow for any row to be tested
         return {}
     calls = {name: Calls(table.tested, np.zeros_like(table.tested)) for name, table in tables.by_name.items()}
-    for name, table in _test(tables, matrix, posterior, analysis).items():
+    for name, table in _test(tables, design, posterior, analysis).items():
         calls[name].called[calls[name].tested] = analysis.rule(table) if analysis.rule else table.qvalue < LEVEL
     return calls
 
@@ -103,9 +101,9 @@ def forecast_calls(
         rng = np.random.default_rng([seed, 3, draw, proposal.controls, proposal.treated])
         new = new_samples(pilot, proposal, analysis, rng)
         calls = {}
-        if (matrix := design_matrix(pilot, new, analysis)) is not None:
+        if design := future_design(pilot, new, analysis):
             counts = simulate_counts(pilot, posterior, truth, new, proposal, analysis, rng)
-            calls = _call(counts, matrix, posterior, analysis)
+            calls = _call(counts, design, posterior, analysis)
         for name, answer in answers.items():
             records.append({"design": index, "table": name} | _score(answer, calls.get(name), len(genes) / wanted))
     return pd.DataFrame(records)

@@ -49,9 +49,10 @@ def check_pilot(pilot: Pilot, posterior: PilotPosterior, seed: int) -> dict[str,
     if (tables := posterior.tables) is None:
         return {}
     rng = np.random.default_rng([seed, 4])
-    values = tables.coarsest_rows.values
-    seen = _standardised(values, pilot.matrix)
-    normal = _standardised(rng.standard_normal(values.shape), pilot.matrix)
+    design = pilot.analysed
+    values = tables.by_name[tables.coarsest].log_expression(design.matrix).values
+    seen = _standardised(values, design.matrix)
+    normal = _standardised(rng.standard_normal(values.shape), design.matrix)
     seen_skew, normal_skew = (seen**3).mean(axis=1), (normal**3).mean(axis=1)
     in_range = _within_range(pilot, posterior, tables, rng)
     checks = {
@@ -71,5 +72,5 @@ def check_pilot(pilot: Pilot, posterior: PilotPosterior, seed: int) -> dict[str,
     return {
         "checks": pd.DataFrame(checks, ["observed", "expected"]).T.rename_axis("check"),
         "quantiles": pd.concat(quantiles, names=["of"]).droplevel(1),
-        "pilot_samples": library_table(pilot.counts, tables, pilot.matrix, groups),
+        "pilot_samples": library_table(pilot.counts, tables, design, groups)[0],
     }

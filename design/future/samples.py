@@ -1,4 +1,4 @@
-"""The samples that a design adds to its pilot, and the matrix that analyses them together."""
+"""The samples that a design adds to its pilot, and the design that analyses them together."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import pandas as pd
 
 from design.pilots.pilot import Pilot
 from design.proposals import Proposal
+from inference.changes.formulas.design import Design, of_two_groups
 from inference.running.methods import Method
 
 Rule = Callable[[pd.DataFrame], "np.ndarray | pd.Series"]  # from a table of `compare`'s, which rows to call
@@ -43,14 +44,16 @@ def new_samples(pilot: Pilot, proposal: Proposal, analysis: Analysis, rng: np.ra
     return samples[rng.random(len(samples)) >= analysis.dropout]
 
 
-def design_matrix(pilot: Pilot, new: pd.DataFrame, analysis: Analysis) -> np.ndarray | None:
+def future_design(pilot: Pilot, new: pd.DataFrame, analysis: Analysis) -> Design | None:
     """Of the pilot's samples, if they are reused, and then the `new` ones. None if these allow no test."""
     if analysis.fresh:
-        treated = new.treated.to_numpy()
-        nuisance = pd.get_dummies(new.batch if analysis.pairing is None else new.pair).to_numpy(float)
+        treated, labels = new.treated.to_numpy(), (new.batch if analysis.pairing is None else new.pair).to_numpy()
+        nuisance = pd.get_dummies(labels).to_numpy(float)
     else:
-        treated = np.r_[pilot.treated, new.treated]
-        old = pilot.matrix if pilot.design is None else pilot.matrix[:, :-1]
+        treated, labels = np.r_[pilot.treated, new.treated], None
+        old = pilot.analysed.matrix if pilot.design is None else pilot.design.matrix[:, :-1]
         nuisance = np.vstack([old, np.tile(old.mean(axis=0), (len(new), 1))])
     matrix = np.c_[nuisance, treated - 0.5]
-    return matrix if len(matrix) > matrix.shape[1] == np.linalg.matrix_rank(matrix) else None
+    if not len(matrix) > matrix.shape[1] == np.linalg.matrix_rank(matrix):
+        return None
+    return of_two_groups(matrix, {"block": labels} if labels is not None and nuisance.shape[1] > 1 else {})

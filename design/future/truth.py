@@ -10,12 +10,12 @@ from design.future.calibration import Inflation, pilot_inflation
 from design.future.expression import Latent, draw_from_prior, random_seeds
 from design.pilots.pilot import Pilot
 from design.pilots.pilot_posterior import PilotPosterior, TablePosterior
-from inference.changes.default import integrator, learn_effects, with_any_effect
+from inference.changes.default.priors import integrator, learn_effects, with_any_effect
 from inference.changes.preparation.measurements import Measured
-from inference.changes.preparation.rows import with_noisier_estimate
 from inference.changes.programs import posterior_draws
 from inference.engines.batching import take
 from inference.running.methods import Method
+from models.arrays import Contrast
 
 SAMPLED_ROWS = 2048  # from which each draw learns how many rows change, and by how much
 MAX_VARIANCE = 4.0
@@ -32,6 +32,11 @@ class Truth(NamedTuple):
     of_isoforms: Latent | None  # likewise (row, ...), for the noise that moves shares
 
 
+def _noisier(rows: Contrast, factor: float) -> Contrast:
+    """With the variance of each estimate times a `factor`."""
+    return rows._replace(information=rows.information / np.float32(factor))
+
+
 def _draw_table(
     method: Method,
     table: TablePosterior,
@@ -44,13 +49,11 @@ def _draw_table(
     priors = with_any_effect(table.priors)
     if has_effects:
         sample = take(table.rows, rng.integers(len(table.rows.level), size=min(len(table.rows.level), SAMPLED_ROWS)))
-        priors = learn_effects(
-            method, with_noisier_estimate(sample, inflation.effect_noise), table.priors, for_calls=False
-        )
+        priors = learn_effects(method, _noisier(sample, inflation.effect_noise), table.priors, for_calls=False)
     latent = draw_from_prior(method, priors if has_effects else table.priors, len(rows), rng)
     tested = table.tested[rows]
     if len(at := (table.tested.cumsum() - 1)[rows[tested]]):
-        seen = with_noisier_estimate(take(table.rows, at), inflation.effect_noise)
+        seen = _noisier(take(table.rows, at), inflation.effect_noise)
         for name, values in posterior_draws(integrator(method), seen, priors, random_seeds(len(at), rng)).items():
             latent[name][tested] = values
     if table.effect:
@@ -98,7 +101,7 @@ def draw_truth(pilot: Pilot, posterior: PilotPosterior, genes: np.ndarray, rng: 
         level = np.log(pilot.counts.counts[rows, 0] + 1e-30)
         of_genes = draw_from_prior(method, posterior.gene_priors, len(genes), rng)
     else:
-        inflation = pilot_inflation(posterior.shared_dispersion, pilot.matrix, rng)
+        inflation = pilot_inflation(posterior.shared_dispersion, pilot.analysed.matrix, rng)
         of_genes = _draw_table(method, posterior.by_name[tables.coarsest], genes, inflation, has_effects, rng)
         shift = np.outer(of_genes["effect"], sides[pilot.treated.astype(int)])
         level = _draw_level(tables.measured(tables.coarsest).rows(genes), shift, of_genes["variance"], rng)

@@ -22,7 +22,8 @@ from design.pilots.isoforms import (
     fitted_isoforms,
     guessed_isoforms,
 )
-from inference.changes.formulas.design import Design, make_design
+from inference.changes.formulas.design import Design, make_designs, of_one_group
+from inference.changes.formulas.terms import read_terms
 from inference.changes.preparation.inputs import Inputs
 from models.geometry.bias import Bias, gamma_lengths, no_bias
 
@@ -55,8 +56,9 @@ class Pilot(NamedTuple):
         return np.bincount(self.treated, minlength=2)
 
     @property
-    def matrix(self) -> np.ndarray:
-        return np.ones((len(self.samples), 1)) if self.design is None else self.design.matrix
+    def analysed(self) -> Design:
+        """Its design, or else that of one group."""
+        return self.design or of_one_group(len(self.samples))
 
 
 def typical_pilot(annotation: Annotation | None, typical: str, rng: np.random.Generator) -> Pilot:
@@ -95,13 +97,16 @@ def real_pilot(
     replicated = bool(condition.duplicated().any())
     design = None
     if formula != "~ condition" or contrast or (condition.nunique() > 1 and replicated):
-        design, replicated = make_design(sheet, formula, contrast), True
+        asked = contrast or read_terms(formula, list(sheet.columns)).last_column
+        design, replicated = make_designs(sheet, formula, [asked])[0].first(), True
         if design.levels is None:
-            raise InputError(f"a plan compares two groups, but {design.column} is a number")
+            raise InputError(f"a plan compares two groups, and not {design.question.words}")
+        if design.subject is not None:
+            raise InputError("a plan takes no random effect")
         if not design.sides.all():
             counts = counts.take(columns=np.flatnonzero(design.sides))
             sheet = sheet[design.sides != 0]
-            design = make_design(sheet, formula, [design.column, *design.levels])
+            (design,) = make_designs(sheet, formula, [[design.column, *design.levels]])
         log.info("%s", design.reading)
     for warning in inputs.warnings:
         log.warning("%s", warning)

@@ -1,5 +1,6 @@
 """What a pilot says of its rows' effects and variances."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from data.errors import InputError
 from design.future.calibration import shared_dispersion
 from design.pilots.pilot import Pilot
-from inference.changes.default import first_priors, learn_variances
+from inference.changes.default.pipeline import estimate_tables
+from inference.changes.default.priors import first_priors, learn_variances
 from inference.changes.effects import EffectPosterior
 from inference.changes.patterns import fit_gaga, grouped
-from inference.changes.preparation.rows import Rows, contrast
 from inference.changes.preparation.tables import Table, Tables, make_tables
 from inference.running.methods import Method, stock_method
 from models.arrays import Contrast
@@ -60,14 +61,14 @@ class PilotPosterior(NamedTuple):
         return self.tables.measured(table).overdispersion[rows]
 
 
-def _table_posterior(rows: Rows, table: Table, pilot: Pilot, default: Method, caller: Method) -> TablePosterior:
-    contrasts, effect = contrast(rows, pilot.matrix, table.added_variance), None
+def _table_posterior(rows: Contrast, table: Table, pilot: Pilot, default: Method, caller: Method) -> TablePosterior:
+    effect = None
     if pilot.design is None:  # the one coefficient is the mean, which is no effect
-        means = contrasts.treatment * contrasts.least_squares()[0][:, None]
-        contrasts = contrasts._replace(values=contrasts.values - means)
+        rows = rows._replace(estimate=0 * rows.estimate)
     elif caller.name == "gaga":
-        effect = fit_gaga(caller, grouped(rows.values, pilot.treated.astype(int), (1, 0), positive=True))[0].effect
-    return TablePosterior(table.tested, contrasts, learn_variances(default, contrasts), effect)
+        values = table.log_expression(pilot.design.matrix).values
+        effect = fit_gaga(caller, grouped(values, pilot.treated.astype(int), (1, 0), positive=True))[0].effect
+    return TablePosterior(table.tested, rows, learn_variances(default, rows), effect)
 
 
 def fit_pilot(pilot: Pilot, caller: Method, stated: Effects | None) -> PilotPosterior:
@@ -81,10 +82,13 @@ def fit_pilot(pilot: Pilot, caller: Method, stated: Effects | None) -> PilotPost
         raise InputError(
             "the pilot has no replicates, so it says nothing of power: add some, or plan from `typical` with no pilot"
         )
-    tables = make_tables(pilot.counts, pilot.matrix)
+    design = pilot.analysed
+    tables = make_tables(pilot.counts, [design])
+    # New samples are drawn with no factors, so the pilot's variances must include theirs.
+    unshared = default._replace(priors=replace(default.priors, factors=0))
     by_name = {
-        name: _table_posterior(rows, tables.by_name[name], pilot, default, caller)
-        for name, rows in tables.tested_rows.items()
+        name: _table_posterior(found.by_design[0].contrast, tables.by_name[name], pilot, default, caller)
+        for name, found in estimate_tables(unshared, tables, [design]).items()
     }
     return PilotPosterior(
         method=default,
@@ -92,6 +96,8 @@ def fit_pilot(pilot: Pilot, caller: Method, stated: Effects | None) -> PilotPost
         tables=tables,
         by_name=by_name,
         gene=each_alone if tables.gene is None else tables.gene,
-        shared_dispersion=shared_dispersion(tables.coarsest_rows, pilot.matrix),
+        shared_dispersion=shared_dispersion(
+            tables.by_name[tables.coarsest].log_expression(design.matrix), design.matrix
+        ),
         stated=stated,
     )

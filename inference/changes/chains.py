@@ -14,6 +14,7 @@ from models.distributions.blocks import blocks_of
 
 DIMENSIONS = {
     "log_expression": ["library"],
+    "residuals": ["library"],
     "counts": ["library", "exon"],
     "coefficients": ["coefficient"],
     "means": ["group"],

@@ -1,10 +1,10 @@
 """The posterior of each row's effect, and the calls that follow from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import betaln, ndtri
 
 from models.arrays import Array
 
@@ -19,6 +19,15 @@ class EffectPosterior(NamedTuple):
     mean: Array
     variance: Array
     beyond: Array  # the probability that the effect passes the fold threshold
+
+
+class ChangeFit(NamedTuple):
+    """One contrast's, by table, of the rows that were tested."""
+
+    calls: dict[str, pd.DataFrame]
+    rows: dict[str, Any]  # as the model takes them; a classical test has none
+    priors: dict[str, Any]
+    unit: float = 1.0  # the model's effects are this many times those of the calls
 
 
 def mix(ways: EffectPosterior) -> EffectPosterior:
@@ -38,20 +47,20 @@ def q_values(probability: np.ndarray) -> np.ndarray:
     return running_mean[np.searchsorted(ordered, local_fdr, "right") - 1].clip(0, 1)
 
 
-def _quantile(effect: EffectPosterior, level: float) -> np.ndarray:
-    changed = effect.probability.astype(float) + 1e-300
-    sd = np.sqrt(effect.variance)
-    below, above = (
-        effect.mean + sd * ndtri(np.clip(mass / changed, 1e-300, 1 - 1e-16)) for mass in (level, level - 1 + changed)
-    )
-    negative = changed * ndtr(-effect.mean / (sd + 1e-30))
-    return np.where(level < negative, below, np.where(level > negative + 1 - changed, above, 0))
-
-
 def calls(effect: EffectPosterior) -> pd.DataFrame:
-    """The posterior mean effect in log2, its interval, the probability that a call is true, and its q-value."""
-    mean, probability = effect.probability * effect.mean, (effect.probability * effect.beyond).clip(0, 1)
-    lower, upper = (_quantile(effect, (1 + sign * INTERVAL) / 2) for sign in (-1, 1))
-    effects = {"log2_effect": mean, "lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}
-    columns = {name: values / np.log(2) for name, values in effects.items()}
-    return pd.DataFrame(columns | {"probability": probability, "qvalue": q_values(probability)})
+    """The effect in log2 and its interval, were it not 0; the probability that a call is true; and its q-value."""
+    reach, probability = ndtri((1 + INTERVAL) / 2) * np.sqrt(effect.variance), effect.probability * effect.beyond
+    effects = pd.DataFrame({"log2_effect": effect.mean, "lower": effect.mean - reach, "upper": effect.mean + reach})
+    return (effects / np.log(2)).assign(probability=probability.clip(0, 1), qvalue=q_values(probability.clip(0, 1)))
+
+
+def unshrunken(estimate: np.ndarray, error: np.ndarray) -> pd.DataFrame:
+    """From an estimate and its standard error, in natural logs."""
+    columns = {"log2_fold_change": estimate / np.log(2), "standard_error": error / np.log(2)}
+    return pd.DataFrame(columns | {"statistic": estimate / error})
+
+
+def log_student(value: np.ndarray, variance: np.ndarray, degrees: np.ndarray | float) -> np.ndarray:
+    """The log density of Student's t about 0, whose squared scale is `variance`."""
+    constant = -betaln(degrees / 2, 0.5) - np.log(degrees * variance) / 2
+    return constant - (degrees + 1) / 2 * np.log1p(value**2 / (degrees * variance))

@@ -1,51 +1,21 @@
-"""The methods that test log expression, behind one call."""
-
-from typing import Any, NamedTuple
+"""The methods that test a table's rows, behind one call."""
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 from data.errors import InputError
-from inference.changes.effects import calls
+from inference.changes.effects import ChangeFit, calls
 from inference.changes.formulas.design import Design
+from inference.changes.preparation.rows import Rows
 from inference.changes.preparation.tables import Tables
+from inference.changes.treat import treat
 from inference.running.methods import Method
 
-
-class ChangeFit(NamedTuple):
-    """By table, of the rows that were tested."""
-
-    calls: dict[str, pd.DataFrame]
-    rows: dict[str, Any]  # as the model takes them; a classical test has none
-    priors: dict[str, Any]
-    unit: float = 1.0  # the model's effects are this many times those of the calls
+UNSHRUNKEN = ["log2_fold_change", "standard_error", "statistic"]
 
 
-def _default(method: Method, tables: Tables, design: Design, threshold: float, support: np.ndarray | None) -> ChangeFit:
-    from inference.changes.default import fit_default
-
-    # The prior on a slope is that on the change over two sds of its covariate.
-    unit = 1.0 if design.levels else 2 * design.covariates[design.column].std()
-    matrix = design.matrix / np.r_[np.ones(design.matrix.shape[1] - 1), unit]
-    scaled = {
-        name: table._replace(added_variance=table.added_variance * unit**2) for name, table in tables.by_name.items()
-    }
-    found = fit_default(method, tables._replace(by_name=scaled), matrix, threshold * unit, support)
-    for table in found.calls.values():
-        table[["log2_effect", "lower", "upper"]] /= unit
-    return ChangeFit(*found, unit)
-
-
-def _treat(_: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
-    from inference.changes.treat import treat
-
-    return ChangeFit(
-        {name: treat(rows.values, design.matrix, threshold) for name, rows in tables.tested_rows.items()}, {}, {}
-    )
-
-
-def _mmdiff(method: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
+def _mmdiff(method: Method, tested: dict[str, Rows], design: Design, threshold: float) -> ChangeFit:
     from inference.changes.mmdiff import fit_mmdiff, observations
 
     if not design.sides.all():
@@ -55,7 +25,7 @@ def _mmdiff(method: Method, tables: Tables, design: Design, threshold: float) ->
     others = others[:, others.std(axis=0) > 0]
     matrix = np.c_[np.ones(len(others)), others - others.mean(axis=0), design.sides / 2]
     found = ChangeFit({}, {}, {})
-    for name, rows in tables.tested_rows.items():
+    for name, rows in tested.items():
         found.rows[name] = observations(rows.values - np.median(rows.values), rows.error, matrix)
         found.calls[name], found.priors[name] = fit_mmdiff(method, found.rows[name], threshold)
     return found
@@ -66,7 +36,7 @@ def group_names(design: Design) -> pd.Index:
     return pd.Index(design.covariates[design.column].unique().tolist())
 
 
-def _patterns(method: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
+def _patterns(method: Method, tested: dict[str, Rows], design: Design, threshold: float) -> ChangeFit:
     from inference.changes.patterns import fit_gaga, fit_lnnmv, grouped
     from models.distributions.blocks import patterns
 
@@ -77,7 +47,7 @@ def _patterns(method: Method, tables: Tables, design: Design, threshold: float) 
     names, is_gaga = group_names(design), method.name == "gaga"
     group, contrast = names.get_indexer(design.covariates[design.column]), tuple(names.get_indexer(design.levels))
     found = ChangeFit({}, {}, {})
-    for name, rows in tables.tested_rows.items():
+    for name, rows in tested.items():
         found.rows[name] = grouped(rows.values, group, contrast, positive=is_gaga)
         posterior, found.priors[name] = (fit_gaga if is_gaga else fit_lnnmv)(method, found.rows[name], threshold)
         found.calls[name] = calls(posterior.effect)
@@ -91,11 +61,20 @@ def _patterns(method: Method, tables: Tables, design: Design, threshold: float) 
     return found
 
 
-def call_changes(
-    method: Method, tables: Tables, design: Design, threshold: float, support: np.ndarray | None = None
-) -> ChangeFit:
-    """`threshold` is the log of the fold, and `support` (transcript,) the precision of log abundance, if known."""
+def _on_log_expression(method: Method, tables: Tables, design: Design, threshold: float) -> ChangeFit:
+    """The unshrunken effects are the classical test's, whatever the method."""
+    tested = {name: table.log_expression(design.matrix) for name, table in tables.with_tests.items()}
+    classical = {name: treat(rows.values, design.matrix, threshold) for name, rows in tested.items()}
+    if method.name == "treat":
+        return ChangeFit(classical, {}, {})
+    found = (_mmdiff if method.name == "mmdiff" else _patterns)(method, tested, design, threshold)
+    return found._replace(calls={name: each.join(classical[name][UNSHRUNKEN]) for name, each in found.calls.items()})
+
+
+def call_changes(method: Method, tables: Tables, designs: list[Design], threshold: float) -> list[ChangeFit]:
+    """For each design. `threshold` is the log of the fold."""
     if method.name == "default":
-        return _default(method, tables, design, threshold, support)
-    test = {"treat": _treat, "mmdiff": _mmdiff, "lnnmv": _patterns, "gaga": _patterns}[method.name]
-    return test(method, tables, design, threshold)
+        from inference.changes.default.pipeline import fit_default
+
+        return fit_default(method, tables, designs, threshold)
+    return [_on_log_expression(method, tables, design, threshold) for design in designs]

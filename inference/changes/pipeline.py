@@ -3,16 +3,15 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from data.errors import InputError, first_few
-from data.groups import shares
 from data.naming import named_rows
-from inference.changes.effects import LEVEL
 from inference.changes.formulas.design import Design
 from inference.changes.libraries import library_table, library_warnings
+from inference.changes.output import Calls, answer, result_tables, stabilised_tables
 from inference.changes.preparation.inputs import Inputs
-from inference.changes.preparation.tables import Table, Tables, make_tables
+from inference.changes.preparation.normalisation import Normalisation
+from inference.changes.preparation.tables import Tables, make_tables
 from inference.engines.sampling import NutsOptions, convergence_warnings
 from inference.running.methods import Method, record
 from inference.running.results import Result
@@ -23,14 +22,19 @@ if TYPE_CHECKING:
 
     from inference.changes.chains import Sampler
 
-Outcome = tuple[dict[str, pd.DataFrame], Any, "xr.DataTree | None"]  # calls by table, the priors, and the chains
+
+class Outcome(NamedTuple):
+    """Of one contrast."""
+
+    calls: Calls
+    priors: dict[str, Any]  # as they were learned, by table
+    chains: "xr.DataTree | None"
 
 
 class CompareSettings(NamedTuple):
     method: Method
     fold: float
-    normalise: str
-    adjust_batch: str | None
+    normalisation: Normalisation
     genes: list[str]  # for NUTS
     nuts: NutsOptions
     censoring: dict[str, Any]  # the fields of `Bounds`
@@ -45,7 +49,7 @@ def _sampler(inputs: Inputs, settings: CompareSettings, chosen: np.ndarray | lis
     return Sampler(settings.nuts, settings.seed, inputs.samples.index)
 
 
-def _expression(inputs: Inputs, tables: Tables, design: Design, settings: CompareSettings) -> Outcome:
+def _expression(inputs: Inputs, tables: Tables, designs: list[Design], settings: CompareSettings) -> list[Outcome]:
     from inference.changes.methods import call_changes, group_names
     from inference.engines.batching import take
 
@@ -53,17 +57,21 @@ def _expression(inputs: Inputs, tables: Tables, design: Design, settings: Compar
     if settings.genes:
         chosen = np.flatnonzero(named_rows(table.labels.reset_index(), settings.genes)[table.tested])
         sampler = _sampler(inputs, settings, chosen)
-    support = inputs.counts.rows.support.to_numpy() if "support" in inputs.counts.rows else None
-    found, chains = call_changes(settings.method, tables, design, np.log(settings.fold), support), None
+    fits, chains = call_changes(settings.method, tables, designs, np.log(settings.fold)), None
     if settings.genes:
-        rows, ids = take(found.rows[name], chosen), table.labels.index[table.tested][chosen]
-        chains = sampler.sample(settings.method.model, rows, found.priors[name], ids, name[:-1])
+        (found,), ids = fits, table.labels.index[table.tested][chosen]
+        chains = sampler.sample(
+            settings.method.model, take(found.rows[name], chosen), found.priors[name], ids, name[:-1]
+        )
         for group in chains.children.keys() & {"posterior", "prior"}:
             chains[group]["effect"] = chains[group]["effect"] / found.unit
             if "means" in chains[group]:
-                chains[group] = chains[group].dataset.assign_coords(group=list(group_names(design)))
-    calls = {name: each.set_axis(np.flatnonzero(tables.by_name[name].tested)) for name, each in found.calls.items()}
-    return calls, found.priors, chains
+                chains[group] = chains[group].dataset.assign_coords(group=list(group_names(designs[0])))
+    numbers = {name: np.flatnonzero(table.tested) for name, table in tables.by_name.items()}
+    return [
+        Outcome({name: calls.set_axis(numbers[name]) for name, calls in fit.calls.items()}, fit.priors, chains)
+        for fit in fits
+    ]
 
 
 def _censored(inputs: Inputs, tables: Tables, design: Design, settings: CompareSettings, workers: Workers) -> Outcome:
@@ -87,65 +95,51 @@ def _censored(inputs: Inputs, tables: Tables, design: Design, settings: CompareS
         rows = padded_genes(chosen, subjects, np.max([exons.lengths.shape for exons in chosen], axis=0))
         ids = labels.index[[exons.gene for exons in chosen]]
         chains = sampler.sample(method.model, rows, method.priors, ids, "gene")
-    return censored_calls(method, genes, subjects, workers), {}, chains
+    return Outcome(censored_calls(method, genes, subjects, workers), {}, chains)
 
 
-def _whole_table(name: str, table: Table, calls: pd.DataFrame, tables: Tables, design: Design) -> pd.DataFrame:
-    """Every row, the best first. `calls` is indexed by row number."""
-    whole = calls.reindex(range(len(table.labels))).set_axis(table.labels.index)
-    reason = pd.Series("too few fragments", whole.index).where(whole.log2_effect.isna())
-    measured = tables.measured(name)
-    described = {"mean_count": (measured.fragments / np.exp(tables.log_size)).mean(axis=1)}
-    if name == "usage" and tables.gene is not None:
-        reason[np.bincount(tables.gene)[tables.gene] == 1] = "the gene has one isoform"
-        if design.levels:
-            for label, side in [("share_reference", -1), ("share", 1)]:
-                described[label] = shares(tables.gene, measured.molecules[:, design.sides == side].sum(axis=1))
-    whole = pd.concat(
-        [table.labels, whole.assign(**described, reason=whole.get("reason", reason).fillna(reason))], axis=1
-    )
-    if name != "transcripts":  # a transcript of no known gene is no gene, and has no usage
-        whole = whole[whole.index.notna() & whole.get("gene_id", whole.index).notna()]
-    return whole.iloc[np.lexsort((-whole.log2_effect.abs(), whole.qvalue))]
+def _as_the_method_can(designs: list[Design], settings: CompareSettings) -> list[Design]:
+    """Only the default model tests several comparisons at once, or takes a random effect."""
+    if settings.genes and len(designs) > 1:
+        raise InputError("`genes` are sampled under one `contrast` at a time")
+    if settings.method.name == "default":
+        return designs
+    if designs[0].subject is not None:
+        raise InputError("only the default `model` takes a random effect")
+    return [design.first() for design in designs]
 
 
-def _answer(results: dict[str, pd.DataFrame], design: Design, fold: float) -> str:
-    counts = []
-    for name, table in results.items():
-        called = table[table.qvalue < LEVEL]
-        if name == "usage":
-            counts.append(f"{called.gene_id.nunique():,} genes' isoform usage")
-        else:
-            counts.append(f"{len(called):,} of {table.qvalue.count():,} {name} ({(called.log2_effect > 0).sum():,} up)")
-    size = f" by more than {fold:g}-fold" if fold > 1 else ""
-    return f"Changed{size} at q < {LEVEL}: {'; '.join(counts)}. Effects are {design.direction}. {design.reading}"
+def _facts(designs: list[Design]) -> dict[str, Any]:
+    """`direction` and `levels` are those of the first contrast."""
+    kinds = {
+        name: "number" if values.dtype != "category" else f"{values.nunique()} levels"
+        for name, values in designs[0].covariates.items()
+    }
+    contrasts = {
+        design.question.name: {"tested": design.question.words, "direction": design.direction, "levels": design.levels}
+        for design in designs
+    }
+    return {"direction": designs[0].direction, "levels": designs[0].levels, "covariates": kinds, "contrasts": contrasts}
 
 
 def run_comparison(
-    inputs: Inputs, design: Design, settings: CompareSettings, facts: dict[str, Any], workers: Workers
+    inputs: Inputs, designs: list[Design], settings: CompareSettings, facts: dict[str, Any], workers: Workers
 ) -> Result:
-    """Normalise, test every table by the chosen method, and check the libraries."""
-    if settings.adjust_batch and settings.adjust_batch not in inputs.samples:
-        raise InputError(f"the sample sheet has no column called {settings.adjust_batch}")
-    batch = inputs.samples[settings.adjust_batch].to_numpy() if settings.adjust_batch else None
-    tables = make_tables(inputs.counts, design.matrix, settings.normalise, batch)
+    """Normalise, test every table for each contrast by the chosen method, and check the libraries."""
+    designs = _as_the_method_can(designs, settings)
+    tables, first = make_tables(inputs.counts, designs, settings.normalisation), designs[0]
     if is_censored := settings.method.name.startswith("censored"):
-        calls, learned, chains = _censored(inputs, tables, design, settings, workers)
+        outcomes = [_censored(inputs, tables, design, settings, workers) for design in designs]
     else:
-        calls, learned, chains = _expression(inputs, tables, design, settings)
-    none = pd.DataFrame(columns=["log2_effect", "lower", "upper", "qvalue"], dtype=float)
+        outcomes = _expression(inputs, tables, designs, settings)
     names = [name for name in tables.by_name if name != "usage" or not is_censored]
-    results = {name: _whole_table(name, tables.by_name[name], calls.get(name, none), tables, design) for name in names}
+    results = result_tables(tables, names, designs, [outcome.calls for outcome in outcomes])
 
-    libraries = library_table(inputs.counts, tables, design.matrix, design.covariates[design.column])
-    warnings = [*inputs.warnings, *library_warnings(libraries, tables, design, inputs.fit)]
-    warnings += convergence_warnings(chains)
-    kinds = {
-        name: "number" if values.dtype != "category" else f"{values.nunique()} levels"
-        for name, values in design.covariates.items()
-    }
-    facts = facts | {"direction": design.direction, "levels": design.levels, "covariates": kinds}
-    facts |= record([settings.method], learned)
-    return Result(
-        _answer(results, design, settings.fold), results | {"sample_checks": libraries}, warnings, facts, chains
-    )
+    libraries, explained = library_table(inputs.counts, tables, first, first.covariates[first.column])
+    warnings = [*inputs.warnings, *library_warnings(libraries, tables, first, inputs.fit)]
+    warnings += convergence_warnings(outcomes[0].chains)
+    learned = {design.question.name: outcome.priors for design, outcome in zip(designs, outcomes, strict=True)}
+    facts = facts | _facts(designs) | {"variance_explained": explained}
+    facts |= record([settings.method], learned if len(designs) > 1 else outcomes[0].priors)
+    others = {"sample_checks": libraries} | stabilised_tables(tables, first, inputs.samples.index)
+    return Result(answer(results, designs, settings.fold), results | others, warnings, facts, outcomes[0].chains)

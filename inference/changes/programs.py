@@ -15,7 +15,7 @@ from inference.engines.batching import as_key, batched, chunk_size, map_chunks
 from inference.engines.integrate import Nodes, about_modes, draw, integrate, moments
 from inference.engines.model import Model, Site
 from inference.learning.hyperparameters import Free, maximise, unconstrained, with_free
-from models.arrays import Array, Groups
+from models.arrays import Array, Contrast, Groups
 from models.distributions.blocks import blocks_of
 
 MAX_ROWS = 1024  # in a chunk
@@ -36,14 +36,15 @@ class Integrator(NamedTuple):
     def map(self, function: Callable[..., Any], rows: Any, *others: Any, **options: Any) -> Any:
         """A function of one row, of its `others`, of the `options` and of this integrator, over all rows."""
         program = batched(function, double=self.grid is None, static=("integrator",))
-        length = chunk_size(rows.values.shape[1] * (4 if self.grid else 512), MAX_ROWS)
+        libraries = (rows.residuals if isinstance(rows, Contrast) else rows.values).shape[1]
+        length = chunk_size(libraries * (4 if self.grid else 512), MAX_ROWS)
         return map_chunks(program, length, rows, *others, integrator=self, **options)
 
 
 class RowPosteriors(NamedTuple):
     effect: EffectPosterior
     log_odds: Array  # (row,) of a change
-    log_joint: dict[str, Array]  # by discrete site (row, value): of the data and each value, less a constant
+    log_joint: dict[str, Array]  # by discrete site (row, value): of the data and each value
     effective_nodes: Array  # (row,) in the most likely state: it is near 1 where the nodes miss the posterior
 
 
@@ -70,7 +71,6 @@ def _posterior(row: Any, priors: Any, threshold: Array, integrator: Integrator) 
     beyond = jnp.where(threshold > 0, ndtr((mean - threshold) / sd) + ndtr((-mean - threshold) / sd), 1)
 
     log_joint, changed = integral.by_state, (mean != 0) | (variance > 0)
-    log_joint -= log_joint.max()
     log_odds = jax.nn.logsumexp(log_joint, where=changed) - jax.nn.logsumexp(log_joint, where=~changed)
     given_change = jnp.nan_to_num(jax.nn.softmax(log_joint, where=changed))
     effect = mix(EffectPosterior(given_change, mean, variance, beyond))

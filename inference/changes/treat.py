@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from scipy.special import digamma, polygamma, stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
-from inference.changes.effects import INTERVAL
+from inference.changes.effects import INTERVAL, unshrunken
 
 MAX_DEGREES = 1e9  # it stands for infinity
 
@@ -35,4 +35,5 @@ def treat(values: np.ndarray, design: np.ndarray, threshold: float) -> pd.DataFr
     p_values = stdtr(total, (np.array([[threshold], [-threshold]]) - np.abs(estimate)) / error).sum(axis=0)
     reach = stdtrit(total, (1 + INTERVAL) / 2) * error
     effects = pd.DataFrame({"log2_effect": estimate, "lower": estimate - reach, "upper": estimate + reach}) / np.log(2)
-    return effects.assign(pvalue=p_values, qvalue=false_discovery_control(p_values.clip(max=1)))
+    tests = effects.assign(pvalue=p_values, qvalue=false_discovery_control(p_values.clip(max=1)))
+    return tests.join(unshrunken(estimate, error))

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from inference.changes.effects import LEVEL
 from inference.report.page import Contents
 from inference.running.results import Result
 
-GENES = 2  # that are drawn
+GENES, CONTRASTS = 2, 6  # that are drawn
 MISFIT = 0.1  # of a gene's reads, from which it is listed as fitting badly
 
 
@@ -32,22 +34,44 @@ def of_fit(result: Result, fit: Any) -> Contents:
     return Contents("Isoform abundances", figures(), {title: table for title, table in tables.items() if len(table)})
 
 
+def _of_contrast(result: Result, fit: Any, name: str) -> Iterator[tuple[str, Any]]:
+    from inference import plots
+
+    yield "Each row's change against its depth.", plots.ma(result, contrast=name)
+    yield "Each row's evidence against its change.", plots.volcano(result, contrast=name)
+    yield "The best rows, with 90% intervals.", plots.expression(result, contrast=name)
+    yield "The best rows in each sample.", plots.heatmap(result, top=20, contrast=name)
+    if "usage" in result.tables and result.facts["contrasts"][name]["levels"]:
+        usage = _rows_of(result.usage, name)
+        if len(called := usage[usage.qvalue < LEVEL]):
+            yield "The best changes of isoform usage.", plots.switches(result, min(len(called), 12), name)
+        for gene in called.gene_id.unique()[: 0 if fit is None else GENES]:
+            yield "A gene whose isoform usage changes.", plots.gene(fit, gene, result.sample_checks.group)
+
+
+def _rows_of(table: pd.DataFrame, contrast: str) -> pd.DataFrame:
+    return table[table.contrast == contrast].drop(columns="contrast") if "contrast" in table else table
+
+
 def of_comparison(result: Result, fit: Any) -> Contents:
     from inference import plots
 
-    def figures() -> Iterator[tuple[str, Any]]:
-        yield "Each row's change against its depth.", plots.ma(result)
-        yield "Each row's evidence against its change.", plots.volcano(result)
-        yield "The samples, by the genes that vary most. Replicates should lie together.", plots.pca(result)
-        yield "The best rows, with 90% intervals.", plots.expression(result)
-        usage = result.tables.get("usage")
-        if usage is not None and result.facts["levels"] and len(called := usage[usage.qvalue < LEVEL]):
-            yield "The best changes of isoform usage.", plots.switches(result, min(len(called), 12))
-            for gene in called.gene_id.unique()[: 0 if fit is None else GENES]:
-                yield "A gene whose isoform usage changes.", plots.gene(fit, gene, result.sample_checks.group)
+    contrasts = result.facts["contrasts"]
+    lead = {name: f"{name}: " * (len(contrasts) > 1) for name in contrasts}
 
-    captions = {"transcripts": "Transcripts", "genes": "Genes", "usage": "Isoform usage", "sample_checks": "Samples"}
-    return Contents("What changed", figures(), {captions[name]: table for name, table in result.tables.items()})
+    def figures() -> Iterator[tuple[str, Any]]:
+        yield "The samples, by the genes that vary most. Replicates should lie together.", plots.pca(result)
+        for name in list(contrasts)[:CONTRASTS]:
+            yield from ((lead[name] + caption, figure) for caption, figure in _of_contrast(result, fit, name))
+
+    captions = {"transcripts": "Transcripts", "genes": "Genes", "usage": "Isoform usage"}
+    tables = {
+        lead[name] + caption: _rows_of(result.tables[table], name)
+        for name in contrasts
+        for table, caption in captions.items()
+        if table in result.tables
+    }
+    return Contents("What changed", figures(), tables | {"Samples": result.sample_checks})
 
 
 def of_discovery(result: Result) -> Contents:

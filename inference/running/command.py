@@ -126,7 +126,7 @@ def provenance(command: str, options: Mapping[str, Any]) -> dict[str, str | int]
     """What made a result: the command, the versions, and those options that are plain values."""
     if options["seed"] < 0:
         raise InputError("`seed` must be 0 or more")
-    plain = str | Path | int | float | list | tuple
+    plain = str | Path | int | float | list | tuple | dict
     given = {
         name: value if isinstance(value, plain) else type(value).__name__
         for name, value in options.items()

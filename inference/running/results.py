@@ -40,7 +40,7 @@ class Result:
         return "\n".join([self.answer, *self.warnings, "Tables: " + ", ".join(self.tables)])
 
     def _repr_html_(self) -> str:
-        text = "".join(f"<p>{escape(line)}</p>" for line in [self.answer, *self.warnings])
+        text = "".join(f"<p>{escape(line)}</p>" for line in [*self.answer.splitlines(), *self.warnings])
         parts = (
             f"<details{' open' * (not index)}><summary>{name}: {len(table):,} rows</summary>"
             f"{table.head(12).to_html(float_format='{:.3g}'.format, na_rep='')}</details>"

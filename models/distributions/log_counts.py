@@ -1,6 +1,7 @@
-"""The mean of log(Y + 1/2), which is the log of a count's mean only where counts are large.
+"""Counts on the scale of logs: their scores, and the mean of log(Y + 1/2).
 
-For any count with the generating function G, by Frullani's integral,
+That is the log of a count's mean only where counts are large. For any count with the generating function G, by
+Frullani's integral,
 
     E log(Y + 1/2) = integral over t > 0 of (exp(-t) - exp(-t / 2) G(exp(-t))) / t
 
@@ -10,6 +11,7 @@ G(z) is (1 - m (1 - z) / n)^n for a binomial count of mean m in n trials, and Po
 from functools import cache
 
 import numpy as np
+from scipy.special import expit
 
 LOG_MEANS = np.linspace(-8, 6, 1401)  # beyond the last, the excess is under 1e-5
 INVERSE_TRIALS = np.linspace(0, 1, 61)  # 1 / n
@@ -32,3 +34,17 @@ def mean_log_count(log_mean: np.ndarray, trials: np.ndarray | None = None) -> np
     if trials is not None:
         cell += len(LOG_MEANS) * ((len(INVERSE_TRIALS) - 1) / trials.clip(1) + 0.5).astype(np.intp)
     return _table().take(cell) + (log_mean - within).clip(0)
+
+
+def poisson_score(count: np.ndarray, log_mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean slope and curvature of a Poisson count's log likelihood, where its log mean is normal."""
+    mean = np.exp(log_mean + variance / 2)
+    return count - mean, mean
+
+
+def binomial_score(
+    count: np.ndarray, trials: np.ndarray, log_odds: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a binomial count and its log odds, by two nodes."""
+    low, high = expit(log_odds - np.sqrt(variance)), expit(log_odds + np.sqrt(variance))
+    return count - trials * (low + high) / 2, trials * (low * (1 - low) + high * (1 - high)) / 2

@@ -1,45 +1,54 @@
 """Normal regressions of one row, with their coefficients integrated out."""
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from models.arrays import Array, Contrast, Observations
+from models.arrays import Array, Observations
 from models.distributions.marginal import Marginal
 
 
-class WeightedRegression(Marginal):
-    """x_j ~ Normal(t_j effect, variance / weight_j), where the effect has a normal `prior`, whose sd may be 0.
+class Residuals(dist.Distribution):
+    """r, where r^2 ~ variance * chi^2(degrees), as a density in that many dimensions. Degrees may be fractional."""
 
-    Columns that were regressed out of the row have taken their degrees of freedom, as in restricted likelihood.
-    """
+    support = dist.constraints.real
+    pytree_data_fields = ("noise", "degrees")
 
-    latent = "effect"
-    support = dist.constraints.real_vector
-    pytree_data_fields = ("row", "prior", "noise")
+    def __init__(self, variance: Array, degrees: Array) -> None:
+        self.noise, self.degrees = variance, degrees
+        super().__init__(jnp.shape(degrees), validate_args=False)
 
-    def __init__(self, row: Contrast, prior: dist.Normal, variance: Array) -> None:
-        self.row, self.prior, self.noise = row, prior, variance
-        super().__init__(event_shape=row.values.shape, validate_args=False)
-
-    def given(self, latent: Array) -> dist.Distribution:
-        real = self.row.weights > 0
-        sd = jnp.sqrt(self.noise / jnp.where(real, self.row.weights, 1))
-        return dist.Normal(self.row.treatment * latent, sd).mask(real)
-
-    def posterior(self, value: Array) -> dist.Normal:
-        estimate, information, _ = self.row._replace(values=value).least_squares()
-        uncertainty = self.noise / information
-        kept = self.prior.variance / (self.prior.variance + uncertainty)
-        mean = self.prior.mean + kept * (estimate - self.prior.mean)
-        return dist.Normal(mean, jnp.sqrt(kept * uncertainty), validate_args=False)
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        size_key, sign_key = jax.random.split(key)
+        squares = dist.Chi2(self.degrees + 1e-9, validate_args=False).sample(size_key, sample_shape)
+        return jax.random.rademacher(sign_key, squares.shape) * jnp.sqrt(self.noise * squares)
 
     def log_prob(self, value: Array) -> Array:
-        estimate, information, squares = self.row._replace(values=value).least_squares()
-        total = self.noise / information + self.prior.variance
-        of_residuals = self.row.degrees * jnp.log(2 * jnp.pi * self.noise) + squares / self.noise
-        of_estimate = jnp.log(2 * jnp.pi * total) + (estimate - self.prior.mean) ** 2 / total
-        of_weights = jnp.log(information) - jnp.log(jnp.where(self.row.weights > 0, self.row.weights, 1)).sum()
-        return -(of_residuals + of_estimate + of_weights) / 2
+        return -(self.degrees * jnp.log(2 * jnp.pi * self.noise) + value**2 / self.noise) / 2
+
+
+class Estimate(Marginal):
+    """x ~ Normal(effect, variance), where the effect has a normal `prior`, whose sd may be 0."""
+
+    latent = "effect"
+    support = dist.constraints.real
+    pytree_data_fields = ("prior", "noise")
+
+    def __init__(self, prior: dist.Normal, variance: Array) -> None:
+        self.prior, self.noise = prior, variance
+        super().__init__(validate_args=False)
+
+    def given(self, latent: Array) -> dist.Distribution:
+        return dist.Normal(latent, jnp.sqrt(self.noise))
+
+    def posterior(self, value: Array) -> dist.Normal:
+        kept = self.prior.variance / (self.prior.variance + self.noise)
+        mean = self.prior.mean + kept * (value - self.prior.mean)
+        return dist.Normal(mean, jnp.sqrt(kept * self.noise), validate_args=False)
+
+    def log_prob(self, value: Array) -> Array:
+        total = self.noise + self.prior.variance
+        return -(jnp.log(2 * jnp.pi * total) + (value - self.prior.mean) ** 2 / total) / 2
 
 
 class BayesianRegression(Marginal):

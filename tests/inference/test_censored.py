@@ -9,10 +9,10 @@ from inference.changes.censored.permutations import p_values, relabellings
 from inference.changes.censored.pipeline import censored_calls
 from inference.changes.censored.subjects import make_subjects
 from inference.changes.censored_gene import Bounds
-from inference.changes.formulas.design import make_design
 from inference.compare import compare
 from inference.running.methods import stock_method
 from inference.running.workers import open_workers
+from tests.helpers import make_design
 
 LENGTHS = np.array([[300, 300], [200, 0], [250, 250], [0, 150], [400, 400], [150, 0]], float)
 
@@ -74,3 +74,18 @@ def test_nuts_samples_the_censored_model(example):
     sampled = result.posterior.posterior.effect.mean(["chain", "draw"]) / np.log(2)
     assert result.posterior.diagnostics.converged.all() and result.posterior.observed_data.sizes["library"] == 6
     assert sampled[0, 0] == pytest.approx(result.genes.log2_effect["G36"], abs=0.05)
+
+
+def test_no_p_value_is_less_than_the_permutations_allow():
+    """Swapping two groups of one size gives the same statistic, so 2 of the 252 labellings are the least."""
+    rng, group = np.random.default_rng(1), np.repeat([0, 1], 5)
+    design = make_design(pd.DataFrame({"condition": np.array(["a", "b"])[group]}), "~ condition")
+    counts = rng.poisson(np.exp(np.outer(group, [2, 2])) @ LENGTHS.T * rng.lognormal(0, 0.1, (8, 10, 6)))
+    genes = [
+        Exons(at, 2 * at + np.arange(2), 1.0 * each, LENGTHS, np.full(6, np.nan)) for at, each in enumerate(counts)
+    ]
+    with open_workers(1) as workers:
+        calls = censored_calls(
+            stock_method("censored"), genes, make_subjects(design, 0 * group, Bounds(), 8, 0), workers
+        )
+    np.testing.assert_allclose(calls["genes"].pvalue, 2 / 252)

@@ -4,9 +4,8 @@ import pandas as pd
 import pytest
 
 from data.errors import InputError
-from inference.changes.formulas.design import make_design
 from inference.compare import compare, load
-from tests.helpers import count_study, example_sheet
+from tests.helpers import count_study, example_sheet, make_design
 
 
 def score(result, effect, threshold=0.0):
@@ -50,7 +49,7 @@ def test_the_false_share_holds_and_intervals_cover():
         covered.append((effect[effect != 0] / np.log(2)).between(rows.lower, rows.upper).mean())
     power, false_share = np.mean(scores, axis=0)
     assert power > 0.8 and false_share < 0.07 and np.mean(covered) > 0.82
-    assert list(result.tables) == ["genes", "sample_checks"]
+    assert list(result.tables) == ["genes", "sample_checks", "stabilised_genes"]
 
 
 def test_one_sided_changes_do_not_move_the_normalisation():
@@ -76,7 +75,8 @@ def test_an_unbalanced_batch_and_pairs_enter_the_model():
         shifted = pd.DataFrame(shifted, counts.index, counts.columns)
         power, false_share = score(compare(counts=shifted, samples=sheet, design=f"~ {column} + condition"), effect)
         assert power > 0.85 and false_share < 0.09
-        assert power - false_share > np.subtract(*score(compare(counts=shifted, samples=sheet), effect)) + 0.1
+        unaware = compare(counts=shifted, samples=sheet, priors={"factors": 0})  # which would find the batch
+        assert power - false_share > np.subtract(*score(unaware, effect)) + 0.1
 
 
 def test_a_slope_is_per_unit_of_its_covariate():
@@ -133,7 +133,7 @@ def test_each_model_finds_large_changes_and_nuts_samples_it(model):
     np.testing.assert_allclose(sampled, result.genes.log2_effect[["g0", "g1"]], atol=0.1)
     assert chains.diagnostics.r_hat.max() < 1.05 and chains.diagnostics.converged.all()
     assert (
-        chains.log_likelihood.log_expression.shape == (4, 500, 2, 10)
+        chains.log_likelihood["residuals" if model == "default" else "log_expression"].shape == (4, 500, 2, 10)
         and az.bfmi(chains.sample_stats.energy.values).min() > 0.5
     )
     assert chains.prior.effect.std() > 2 * chains.posterior.effect.std(["chain", "draw"]).max()

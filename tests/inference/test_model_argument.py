@@ -16,7 +16,7 @@ import isopyro
 import models
 from data.errors import InputError
 from data.example import EXAMPLE
-from models.distributions.regression import WeightedRegression
+from models.distributions.regression import Residuals
 from models.priors import LNNMVPriors
 from tests.helpers import count_study
 
@@ -117,10 +117,12 @@ def test_the_explicit_hierarchy_gives_the_calls_of_its_closed_form():
             "variance", models.expression.scaled_inverse_chi2(priors.degrees, priors.variance_at(row.level))
         )
         weights = jnp.append(1 - priors.changed, priors.changed * priors.size_weights)
-        size = jnp.append(0, priors.sizes)[numpyro.sample("kind", dist.Categorical(weights))]
-        effect = size * numpyro.sample("factor", dist.Normal(1, priors.size_cv))
-        known = dist.Normal(numpyro.deterministic("effect", effect), 0, validate_args=False)
-        numpyro.sample("log_expression", WeightedRegression(row, known, variance + row.error), obs=row.values)
+        kind = numpyro.sample("kind", dist.Categorical(weights))
+        size, sd = jnp.append(0, priors.sizes)[kind], jnp.append(0, priors.size_sds)[kind]
+        effect = numpyro.deterministic("effect", size + sd * numpyro.sample("deviation", dist.Normal()))
+        sd = jnp.sqrt((variance + priors.hidden_variance(variance) + row.error) / row.information)
+        numpyro.sample("estimate", dist.Normal(effect, sd), obs=row.estimate)
+        numpyro.sample("residuals", Residuals(variance + row.residual_error, row.degrees), obs=row.residuals)
 
     np.testing.assert_allclose(probabilities(explicit), probabilities("default"), atol=0.05)
 
@@ -153,11 +155,11 @@ def test_a_shell_names_a_model_by_its_module(tmp_path):
         "    models.expression.model(row, dataclasses.replace(priors, changed=1e-12))\n"
     )
     COUNTS.to_csv(tmp_path / "counts.csv"), SHEET.to_csv(tmp_path / "samples.csv", index=False)
-    options = "--counts counts.csv --samples samples.csv --model mine:sceptic --priors size-cv=0.3 --no-report"
+    options = "--counts counts.csv --samples samples.csv --model mine:sceptic --priors confounding=0.3 --no-report"
     subprocess.run([sys.executable, "-P", "-m", "inference.compare", *options.split()], cwd=tmp_path, check=True)
     result = isopyro.load(tmp_path / "isopyro_compare")
     assert result.genes.probability.sum() < 0.5 * probabilities("default").sum()
-    assert result.facts["model"] == "mine:sceptic" and json.loads(result.facts["priors"])["size_cv"] == 0.3
+    assert result.facts["model"] == "mine:sceptic" and json.loads(result.facts["priors"])["confounding"] == 0.3
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_a_shell_names_a_model_by_its_module(tmp_path):
         ({"model": lambda row, priors: None}, "site called effect"),
         ({"priors": {"concentration": 1}}, "has concentration, but"),
         ({"priors": {"changed": 2}}, "between 0 and 1"),
-        ({"priors": {"size_weights": [1, 2]}}, "must be 22 numbers"),
+        ({"priors": {"size_weights": [1, 2]}}, "must be 26 numbers"),
         ({"model": "lnnmv", "priors": LNNMVPriors(pattern_weights=[1, 1, 1])}, "must be 2 numbers"),
     ],
 )

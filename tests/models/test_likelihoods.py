@@ -7,12 +7,12 @@ import pytest
 from numpyro import distributions as dist
 from scipy import integrate, special, stats
 
-from models.arrays import Contrast, Groups, Observations
+from models.arrays import Groups, Observations
 from models.distributions.blocks import GammaBlocks, NormalBlocks
 from models.distributions.censoring import Censored, log_tail
 from models.distributions.fragments import FragmentCounts, WindowCounts
 from models.distributions.power import PowerPrior
-from models.distributions.regression import BayesianRegression, WeightedRegression
+from models.distributions.regression import BayesianRegression, Estimate, Residuals
 from tests.helpers import reference
 
 pytestmark = pytest.mark.usefixtures("double")
@@ -75,9 +75,6 @@ MARGINALS = {
     "regression": lambda: BayesianRegression(
         Observations(VALUES, None, np.c_[REAL, SIDES + 0.4], REAL), jnp.array([5.0, 3]), np.arange(1, 7) / 10
     ),
-    "one coefficient": lambda: WeightedRegression(
-        Contrast(VALUES, 1 + SIDES / 9, REAL * np.arange(1, 7) / 3, None, 4, None), dist.Normal(7.0, 0.8), 0.3
-    ),
 }
 
 
@@ -92,6 +89,22 @@ def test_a_closed_form_is_the_integral_of_its_hierarchy(name):
     weights, posterior = special.softmax(joint), law.posterior(VALUES)
     np.testing.assert_allclose(posterior.mean, weights @ latents, rtol=1e-6)
     np.testing.assert_allclose(posterior.variance, weights @ (latents - weights @ latents) ** 2, rtol=1e-4)
+
+
+def test_an_estimate_is_its_effect_plus_noise():
+    law, effects = Estimate(dist.Normal(0.3, 0.8), 0.3), np.linspace(-6, 6, 241)
+    joint = law.prior.log_prob(effects) + law.given(effects).log_prob(1.1)
+    assert law.log_prob(1.1) == pytest.approx(special.logsumexp(joint) + np.log(0.05))
+    weights, posterior = special.softmax(joint), law.posterior(1.1)
+    assert posterior.mean == pytest.approx(weights @ effects)
+    assert posterior.variance == pytest.approx(weights @ (effects - weights @ effects) ** 2)
+
+
+def test_residuals_have_the_likelihood_and_the_draws_of_a_chi2():
+    ours, exact = Residuals(np.array([0.3, 2]), 2.5).log_prob(1.2), stats.chi2.logpdf(1.44, 2.5, scale=[0.3, 2])
+    assert np.diff(ours) == pytest.approx(np.diff(exact))
+    draws = Residuals(0.3, 2.5).sample(jax.random.key(0), (5000,))
+    assert stats.kstest(draws**2, stats.chi2(2.5, scale=0.3).cdf).pvalue > 0.01
 
 
 def test_draws_of_the_power_prior_have_its_density():

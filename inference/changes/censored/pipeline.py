@@ -71,9 +71,11 @@ def _test_chunk(
 def _calls(table: pd.DataFrame, clusters: int) -> pd.DataFrame:
     effect, error = table.pop("effect") / np.log(2), table.pop("error") / np.log(2)
     reach = stdtrit(max(clusters - 2, 1), (1 + INTERVAL) / 2) * error
-    calls = pd.DataFrame(
-        {"log2_effect": effect, "lower": effect - reach, "upper": effect + reach, "standard_error": error}
-    ).join(table)
+    calls = (
+        pd.DataFrame({"log2_effect": effect, "lower": effect - reach, "upper": effect + reach})
+        .assign(log2_fold_change=effect, standard_error=error)
+        .join(table)
+    )
     if "pvalue" in calls:
         return calls.assign(qvalue=false_discovery_control(calls.pvalue))
     return calls.assign(qvalue=np.nan, reason="too few samples for permutations: use the default model")

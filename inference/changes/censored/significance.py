@@ -94,7 +94,7 @@ def permutation_tests(
         found[tests] = among(subjects.labels[:FEW], tests)
     if len(tests := np.flatnonzero(found <= PROMISING)) and len(subjects.labels) > FEW:
         found[tests] = among(subjects.labels, tests)
-    return observed.clip(0), found
+    return observed.clip(0), found.clip(subjects.least_p_value)
 
 
 def misfit_p_values(genes: Gene, full: Derivatives) -> np.ndarray:

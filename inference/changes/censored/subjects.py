@@ -32,6 +32,7 @@ class Subjects(NamedTuple):
     bounds: Bounds
     labels: np.ndarray  # (relabelling, subject)
     seed: int
+    least_p_value: float  # that the relabellings can give
 
 
 def make_subjects(design: Design, log_size: np.ndarray, bounds: Bounds, genes: int, seed: int) -> Subjects:
@@ -60,7 +61,7 @@ def make_subjects(design: Design, log_size: np.ndarray, bounds: Bounds, genes: i
             least,
             "no gene can be significant" if least > HOPELESS else "only a change in many genes can be significant",
         )
-    return Subjects(group, stratum, cluster, log_size, np.hstack(columns), bounds, labels, seed)
+    return Subjects(group, stratum, cluster, log_size, np.hstack(columns), bounds, labels, seed, least)
 
 
 def log_level(exons: Exons, subjects: Subjects) -> float:

@@ -1,50 +1,53 @@
-"""A formula and a contrast, as a design matrix whose last coefficient is the effect."""
+"""A formula and its contrasts, as design matrices whose last coefficient is the effect."""
 
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from data.errors import InputError, first_few
+from inference.changes.formulas.combinations import SLOPE, Cell, Combination
+from inference.changes.formulas.contrasts import Question, listed, read_question
 from inference.changes.formulas.covariates import (
-    REFERENCE,
     as_labels,
     as_numbers,
     as_written_suggests,
     is_named_quantity,
     recur_like_ids,
 )
-from inference.changes.formulas.terms import Terms, find_name, read_terms
+from inference.changes.formulas.terms import Terms, read_terms
 
 
 class Design(NamedTuple):
-    matrix: np.ndarray  # (library, column): orthogonal nuisance columns, then one whose coefficient is the effect
+    """Of one contrast. A study's designs have matrices of one span."""
+
+    matrix: np.ndarray  # (library, column): orthogonal columns, then one whose coefficient is the first comparison
+    weights: np.ndarray  # (comparison, library) that give each comparison from the libraries' means
     covariates: pd.DataFrame  # those in the formula, as categories or numbers
-    column: str  # the one contrasted
-    levels: tuple[str, str] | None  # the effect is the first less the second; else it is a slope
-    averaged_over: tuple[str, ...] = ()  # the columns that it interacts with
+    question: Question
+    subject: pd.Series | None = None  # the levels of a random effect
 
     @property
     def degrees(self) -> int:
         return len(self.matrix) - self.matrix.shape[1]
 
     @property
-    def direction(self) -> str:
-        averaged = f", averaged over {' and '.join(self.averaged_over)}" if self.averaged_over else ""
-        if self.levels is None:
-            return f"log2 change per unit of {self.column}{averaged}"
-        return f"log2 of {self.levels[0]} over {self.levels[1]} ({self.column}){averaged}"
+    def column(self) -> str:
+        return self.question.columns[-1]
 
     @property
-    def reading(self) -> str:
-        """How each column was taken, in a sentence."""
-        kinds = [
-            f"{name} as labels ({values.nunique()} levels)" if values.dtype == "category" else f"{name} as a slope"
-            for name, values in self.covariates.items()
-        ]
-        return f"The design takes {', '.join(kinds)}."
+    def is_joint(self) -> bool:
+        """Whether several comparisons are tested at once."""
+        return len(self.weights) > 1
+
+    @property
+    def levels(self) -> tuple[str, str] | None:
+        """Two of the `column`'s, if the effect is just the first less the second."""
+        cells = {weight: dict(cell) for cell, weight in next(iter(self.question.comparisons.values())).weights.items()}
+        is_pair = sum(len(each.weights) for each in self.question.comparisons.values()) == 2 and cells.keys() == {1, -1}
+        if is_pair and self.question.columns == [self.column] and self.covariates[self.column].dtype == "category":
+            return str(cells[1][self.column]), str(cells[-1][self.column])
+        return None
 
     @property
     def sides(self) -> np.ndarray:
@@ -54,23 +57,42 @@ class Design(NamedTuple):
             return np.zeros(len(values), int)
         return np.select([values == self.levels[0], values == self.levels[1]], [1, -1])
 
+    @property
+    def direction(self) -> str:
+        """What the effects are."""
+        return "log2 of " + ("each row's clearest comparison" if self.is_joint else self.question.words)
 
-def _levels(values: pd.Series, named: Sequence[str]) -> tuple[str, str] | None:
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        if named:
-            raise InputError(
-                f"{values.name} is taken as a number: give `contrast` as {values.name} alone, or write "
-                f"C({values.name}) in `design`"
-            )
-        return None
-    levels = list(values.cat.categories)
-    if named:
-        first, second = (find_name(level, levels, f"level of {values.name}") for level in named)
-        if first == second:
-            raise InputError("`contrast` needs two different levels")
-        return first, second
-    reference = next((level for level in levels if re.fullmatch(REFERENCE, level)), levels[0])
-    return next(level for level in levels if level != reference), reference
+    @property
+    def reading(self) -> str:
+        """How each column was taken, in a sentence."""
+        kinds = [
+            f"{name} as labels ({values.nunique()} levels)" if values.dtype == "category" else f"{name} as a slope"
+            for name, values in self.covariates.items()
+        ]
+        if self.subject is not None:
+            kinds.append(f"{self.subject.name} as a random effect ({self.subject.nunique()} levels)")
+        return f"The design takes {', '.join(kinds)}."
+
+    def first(self) -> "Design":
+        """For a method that can test only one comparison."""
+        if not self.is_joint:
+            return self
+        name, combination = next(iter(self.question.comparisons.items()))
+        question = self.question._replace(comparisons={name: combination}, words=f"{name} ({self.question.name})")
+        return self._replace(weights=self.weights[:1], question=question)
+
+
+def of_two_groups(matrix: np.ndarray, others: dict[str, Any] | None = None) -> Design:
+    """From a matrix whose last column is positive in the treated samples. `others` are the labels behind the rest."""
+    covariates = pd.DataFrame((others or {}) | {"condition": np.where(matrix[:, -1] > 0, "treated", "control")})
+    pair = Combination.of("condition", "treated") - Combination.of("condition", "control")
+    question = Question("condition", {"treated vs control": pair}, "treated over control", ["condition"])
+    return Design(matrix, np.linalg.pinv(matrix)[-1:], covariates.astype("category"), question)
+
+
+def of_one_group(libraries: int) -> Design:
+    """Whose one coefficient is the mean."""
+    return of_two_groups(np.ones((libraries, 1)))
 
 
 def _confounded(covariates: pd.DataFrame, column: str) -> str:
@@ -85,6 +107,8 @@ def _confounded(covariates: pd.DataFrame, column: str) -> str:
         others = np.hstack([ones, *(blocks[name] for name in names)])
         return np.linalg.matrix_rank(others) - np.linalg.matrix_rank(np.hstack([others, tested]))
 
+    if not blocks:
+        return ""
     needed = list(blocks)
     for name in blocks:
         if len(needed) > 1 and overlap(fewer := [other for other in needed if other != name]) == overlap(list(blocks)):
@@ -92,83 +116,108 @@ def _confounded(covariates: pd.DataFrame, column: str) -> str:
     return " and ".join(map(str, needed))
 
 
-def _rotate(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """The same model, with `wanted` . coefficients as its last coefficient; None if that cannot be estimated."""
-    size = np.abs(matrix).max(axis=0) + 1e-300
-    matrix, wanted = matrix / size, wanted / size
-    # The effect is a weighted sum of the samples. All else that the design can express is nuisance.
-    weights = np.linalg.pinv(matrix.T, 1e-9) @ wanted
-    if not wanted.any() or not np.allclose(weights @ matrix, wanted, atol=1e-7 * np.abs(wanted).max()):
-        return None
-    effect = weights / (weights @ weights)
-    basis, strengths, _ = np.linalg.svd(matrix - np.outer(effect, weights @ matrix), full_matrices=False)
-    return np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect]
-
-
-def _matrix(terms: Terms, covariates: pd.DataFrame, column: str, levels: tuple[str, str] | None) -> np.ndarray | None:
-    """The design's, or None if `column` is confounded.
-
-    The effect is the mean over the samples of what a change in that column would do to each.
-    """
-    full = terms.evaluate(covariates)
-    matrix = np.asarray(full, float)
+def _full_matrix(terms: Terms, covariates: pd.DataFrame) -> np.ndarray:
+    """Every row of counts has a level of its own, whether or not the formula has an intercept."""
+    matrix = np.asarray(terms.evaluate(covariates), float)
     if len(bad := covariates.index[~np.isfinite(matrix).all(axis=1)]):
         raise InputError(f"`design` {terms.written!r} has no finite value for the sample {first_few(bad)}")
-
-    def rows_at(values: object) -> np.ndarray:
-        changed = covariates.copy()
-        changed[column] = pd.Series(values, covariates.index, covariates[column].dtype)
-        return np.asarray(terms.evaluate(changed, full), float)
-
-    if levels:
-        change = rows_at(levels[0]) - rows_at(levels[1])
-    else:  # half a unit each way, but a spline has no value beyond the samples' range
-        contrasted = covariates[column]
-        high, low = ((contrasted + step).clip(contrasted.min(), contrasted.max()) for step in (0.5, -0.5))
-        change = (rows_at(high) - rows_at(low)) / (high - low).to_numpy()[:, None]
-    # Every row has a level of its own, whether or not the formula has an intercept.
-    return _rotate(np.c_[np.ones(len(matrix)), matrix], np.r_[0, change.mean(axis=0)])
+    return np.c_[np.ones(len(matrix)), matrix]
 
 
-def _has_replicates(matrix: np.ndarray | None) -> bool:
-    return matrix is not None and len(matrix) > matrix.shape[1]
+def _wanted(terms: Terms, covariates: pd.DataFrame, question: Question) -> np.ndarray:
+    """Each comparison (comparison, column) as a combination of the `_full_matrix`'s coefficients."""
+    full = terms.evaluate(covariates)
+
+    def rows(table: pd.DataFrame, settings: dict[str, Any]) -> np.ndarray:
+        if not settings:
+            return np.asarray(terms.evaluate(table, full), float)
+        (column, setting), *others = settings.items()
+
+        def at(values: Any) -> np.ndarray:
+            return rows(table.assign(**{column: pd.Series(values, table.index, table[column].dtype)}), dict(others))
+
+        if setting is not SLOPE:
+            return at(setting)
+        # Half a unit each way, but a spline has no value beyond the samples' range.
+        high, low = ((table[column] + step).clip(table[column].min(), table[column].max()) for step in (0.5, -0.5))
+        return (at(high) - at(low)) / (high - low).to_numpy()[:, None]
+
+    cells = {cell for combination in question.comparisons.values() for cell in combination.weights}
+    means: dict[Cell, np.ndarray] = {cell: np.r_[0, rows(covariates, dict(cell)).mean(axis=0)] for cell in cells}
+    return np.array(
+        [sum(weight * means[cell] for cell, weight in each.weights.items()) for each in question.comparisons.values()]
+    )
+
+
+def _design(terms: Terms, covariates: pd.DataFrame, question: Question) -> Design | None:
+    """None if some comparison cannot be estimated."""
+    matrix, wanted = _full_matrix(terms, covariates), _wanted(terms, covariates, question)
+    size = np.abs(matrix).max(axis=0) + 1e-300
+    matrix, wanted = matrix / size, np.nan_to_num(wanted / size, posinf=0, neginf=0)
+    # A comparison is a weighted sum of the samples. All else that the design can express is orthogonal to it.
+    weights, largest = wanted @ np.linalg.pinv(matrix, 1e-9), np.abs(wanted).max(axis=1, keepdims=True)
+    if largest.min() < 1e-300 or not np.allclose(weights @ matrix / largest, wanted / largest, atol=1e-7):
+        return None
+    effect = weights[0] / (weights[0] @ weights[0])
+    basis, strengths, _ = np.linalg.svd(matrix - np.outer(effect, weights[0] @ matrix), full_matrices=False)
+    return Design(np.c_[basis[:, strengths > 1e-9] * len(matrix) ** 0.5, effect], weights, covariates, question)
 
 
 def _with_ids_as_labels(
-    terms: Terms, samples: pd.DataFrame, covariates: pd.DataFrame, column: str, levels: tuple[str, str] | None
+    terms: Terms, samples: pd.DataFrame, covariates: pd.DataFrame, questions: list[Question]
 ) -> pd.DataFrame:
     """Labels allow for all that a slope would, and for pairing too. So numbers that may be ids are taken as labels."""
-    for name in covariates.columns.drop(column):
+    tested = list(dict.fromkeys(column for question in questions for column in question.columns))
+    for name in covariates.columns.drop(tested):
         if covariates[name].dtype != "category" and terms.is_bare(name) and recur_like_ids(covariates[name]):
-            labelled = covariates.copy()
-            labelled[name] = as_labels(samples[name])
-            if _has_replicates(_matrix(terms, labelled, column, levels)):
+            labelled = covariates.assign(**{name: as_labels(samples[name])})
+            if all((design := _design(terms, labelled, question)) and design.degrees for question in questions):
                 covariates = labelled
             elif not is_named_quantity(name):
                 raise InputError(
-                    f"the numbers in {name} recur as labels do, but as labels they leave no way to test {column}: "
+                    f"the numbers in {name} recur as labels do, but as labels they leave no way to test {tested[-1]}: "
                     f"write number({name}) in `design` if they are a continuous measure, or else leave {name} out"
                 )
     return covariates
 
 
-def make_design(samples: pd.DataFrame, formula: str, contrast: Sequence[str] = ()) -> Design:
-    """`contrast` is a column and two of its levels, or a column alone. By default it is the formula's last."""
-    if len(contrast) not in (0, 1, 3):
-        raise InputError("`contrast` takes a column and two of its levels, or a column alone")
+def _why_not(covariates: pd.DataFrame, question: Question) -> str:
+    """That a question's comparisons cannot be estimated."""
+    *others, column = question.columns
+    if not others and (confounded := _confounded(covariates, column)):
+        return f"{column} is confounded with {confounded}: no test can separate their effects"
+    return (
+        f"`design` and these samples give no estimate of {question.words}: a term or a group that it needs is missing"
+    )
+
+
+def _subjects(terms: Terms, samples: pd.DataFrame, matrix: np.ndarray) -> pd.Series | None:
+    """The levels of the random effect, whose variance must be told from the other terms and from the noise."""
+    if terms.subject is None:
+        return None
+    subject = as_labels(samples[terms.subject])
+    joint_rank = np.linalg.matrix_rank(np.c_[matrix, pd.get_dummies(subject)])
+    if joint_rank == matrix.shape[1]:
+        raise InputError(f"`design` leaves no replicates among the levels of {terms.subject}, its random effect")
+    if joint_rank == len(matrix):
+        raise InputError(f"`design` leaves no repeated measures of any {terms.subject}: drop its random effect")
+    return subject
+
+
+def make_designs(samples: pd.DataFrame, formula: str, contrast: Any = None) -> list[Design]:
+    """One for each contrast. The arguments are those of `inference.compare.compare`."""
     terms = read_terms(formula, list(samples.columns))
     readers = {"labels": as_labels, "numbers": as_numbers, None: as_written_suggests}
     covariates = pd.DataFrame({name: readers[terms.stated_kind(name)](samples[name]) for name in terms.alias})
-    column = find_name(contrast[0], list(covariates), "column in `design`") if contrast else covariates.columns[-1]
-    if covariates[column].nunique() < 2:
-        raise InputError(f"every sample has the same {column}, {samples[column].iloc[0]}: there is nothing to compare")
-    levels = _levels(covariates[column], contrast[1:])
-    covariates = _with_ids_as_labels(terms, samples, covariates, column, levels)
-    if (matrix := _matrix(terms, covariates, column, levels)) is None:
-        others = _confounded(covariates, column)
-        raise InputError(f"{column} is confounded with {others}: no test can separate their effects")
-    if not _has_replicates(matrix):
+    questions = [read_question(terms, covariates, *each) for each in listed(contrast, list(samples.columns)).items()]
+    covariates, designs = _with_ids_as_labels(terms, samples, covariates, questions), []
+    for question in questions:
+        if (design := _design(terms, covariates, question)) is None:
+            raise InputError(_why_not(covariates, question))
+        designs.append(design)
+    if not designs[0].degrees:
         raise InputError(
             f"the study has no replicates under {formula}: a test needs at least two samples that are alike"
         )
-    return Design(matrix, covariates, column, levels, tuple(terms.partners(column)))
+    subject = _subjects(terms, samples, designs[0].matrix)
+    return [design._replace(subject=subject) for design in designs]

@@ -17,6 +17,7 @@ from data.tables.writing import column_key
 
 _FUNCTIONS = {"number": lambda values: values}  # that a formula may use, beside formulaic's
 _OF_NUMBERS = r"number|scale|center|standardize|poly|bs|cr|cc|cs|log|log2|log10|exp|exp2|exp10|np\.\w+"
+_RANDOM = r"\(\s*1\s*\|\s*(column\d+_)\s*\)"
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 
 
@@ -34,6 +35,17 @@ class Terms(NamedTuple):
     written: str
     text: str  # with the aliases
     alias: dict[str, str]  # by column, in the order of their last mentions
+    subject: str | None = None  # the column of a random effect, which is not in the text
+
+    @property
+    def columns_by_term(self) -> list[list[str]]:
+        """In R's order: single columns as they are written, and then interactions."""
+        terms = ([name for name, alias in self.alias.items() if alias in str(term)] for term in Formula(self.text))
+        return [columns for columns in terms if columns]
+
+    @property
+    def last_column(self) -> str:
+        return list(self.alias)[-1]
 
     def stated_kind(self, column: str) -> str | None:
         """labels or numbers, if a function of the column says which."""
@@ -45,10 +57,10 @@ class Terms(NamedTuple):
     def is_bare(self, column: str) -> bool:
         return not re.search(rf"(\w\(|{{)[^)}}]*{self.alias[column]}", self.text)
 
-    def partners(self, column: str) -> list[str]:
-        """The other columns that share a term with this one."""
-        terms = [str(term) for term in Formula(self.text) if self.alias[column] in str(term)]
-        return [name for name, alias in self.alias.items() if name != column and alias in " ".join(terms)]
+    def partners(self, columns: Sequence[str]) -> list[str]:
+        """The other columns that share a term with any of these."""
+        shared = {name for term in self.columns_by_term if set(term) & set(columns) for name in term}
+        return [name for name in self.alias if name in shared and name not in columns]
 
     def evaluate(self, covariates: pd.DataFrame, like: ModelMatrix | None = None) -> ModelMatrix:
         """A row for every sample. Scales, knots and levels are those of the matrix that it is `like`, if any."""
@@ -100,8 +112,12 @@ def read_terms(formula: str, columns: Sequence[str]) -> Terms:
 
     text = re.sub(rf"\bQ\(({_QUOTED})\)", lambda quoted: f"`{quoted[1][1:-1]}`", formula.strip().removeprefix("~"))
     text = re.sub(token, rename, re.sub(r"\b(as\.)?factor\(", "C(", text))  # R's name for it
-    if not alias or not (terms := Terms(formula, text, alias).pruned()).alias:
-        raise InputError("`design` names no column of the sample sheet")
+    random = re.findall(_RANDOM, text)
+    text, subject = re.sub(_RANDOM, "1", text), next((name for name in alias if alias[name] in random), None)
+    if len(random) > 1 or "|" in re.sub(rf"{_QUOTED}|{{[^}}]*}}|\w\(.*\)", "", text):
+        raise InputError("`design` may have one random effect, written like (1 | subject): make any other a plain term")
+    if not alias or not (terms := Terms(formula, text, alias, subject).pruned()).alias:
+        raise InputError("`design` names no column of the sample sheet" + ", but for its random effect" * bool(random))
     return terms
 
 

@@ -1,14 +1,19 @@
 """The counts and samples of a comparison or a pilot, from a fit or from tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from data.errors import InputError, first_few
+from data.naming import named_rows
 from data.tables.count_tables import CountTable, from_fit, read_counts
 from data.tables.sheet import QUANTIFICATIONS, covariates, read_sheet
+from inference.changes.formulas.covariates import as_numbers
+from inference.changes.formulas.terms import find_name
+from inference.changes.preparation.normalisation import Normalisation
 from inference.running.command import as_list, as_path
 
 if TYPE_CHECKING:
@@ -56,3 +61,34 @@ def read_inputs(fit: Any, counts: Any, samples: Any, tx2gene: Path | str | None,
     if len(empty := sheet.index[~table.counts.any(axis=0)]):
         raise InputError(f"the sample {first_few(empty)} has no counts: `exclude` it")
     return Inputs(table, sheet, fit)
+
+
+def _size_factors(given: Any, samples: pd.DataFrame) -> np.ndarray:
+    if isinstance(given, str):
+        factors = as_numbers(samples[find_name(given, list(samples.columns), "column of the sample sheet")])
+    elif isinstance(given, Mapping | pd.Series):
+        factors = pd.Series(given).rename(str).reindex(samples.index)
+    elif len(given) == len(samples):
+        factors = pd.Series(given, samples.index)
+    else:
+        raise InputError(f"`size_factors` has {len(given)} numbers, for {len(samples)} samples")
+    factors = pd.to_numeric(factors, errors="coerce")
+    if len(bad := factors.index[~factors.between(0, np.inf, inclusive="neither")]):
+        raise InputError(f"`size_factors` has no positive number for the sample {first_few(bad)}")
+    return factors.to_numpy(float)
+
+
+def read_normalisation(
+    inputs: Inputs, method: str, size_factors: Any, control_genes: Sequence[str], batch: str | None
+) -> Normalisation:
+    """The arguments are those of `inference.compare.compare`."""
+    if (method != "peak") + (size_factors is not None) + bool(control_genes) > 1:
+        raise InputError("give only one of `normalise`, `size_factors` and `control_genes`")
+    if batch and batch not in inputs.samples:
+        raise InputError(f"the sample sheet has no column called {batch}")
+    return Normalisation(
+        method,
+        None if size_factors is None else _size_factors(size_factors, inputs.samples),
+        named_rows(inputs.counts.rows.reset_index(), control_genes) if control_genes else None,
+        inputs.samples[batch].to_numpy() if batch else None,
+    )

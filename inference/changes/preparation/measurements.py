@@ -8,10 +8,12 @@ import pandas as pd
 from data.groups import summing
 from data.tables.count_tables import CountTable
 from data.tables.ids import number_genes
-from models.distributions.log_counts import mean_log_count
+from inference.learning.hyperparameters import evenly
+from models.distributions.log_counts import binomial_score, mean_log_count, poisson_score
 
 MIN_FRAGMENTS = 10  # in all, for a row to be tested
 MAX_OVERDISPERSION = 1e4
+PILOT_ROWS, FEW_ROWS = 3000, 200
 
 
 class Measured(NamedTuple):
@@ -24,6 +26,10 @@ class Measured(NamedTuple):
     @property
     def values(self) -> np.ndarray:
         return np.log(self.fragments + self.overdispersion / 2) - self.log_length
+
+    @property
+    def is_zero(self) -> np.ndarray:
+        return self.fragments < 0.5
 
     @property
     def molecules(self) -> np.ndarray:
@@ -43,7 +49,12 @@ class Measured(NamedTuple):
         padded = np.maximum(np.exp(fitted + self.log_length), self.overdispersion)
         return self.overdispersion * (padded - self.overdispersion / 2) / padded**2
 
-    def rows(self, kept: np.ndarray) -> "Measured":
+    def score(self, truth: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slope and curvature of the log likelihood, averaged over log expression of this mean and variance."""
+        log_mean = truth + self.log_length - np.log(self.overdispersion)
+        return poisson_score(self.fragments / self.overdispersion, log_mean, variance)
+
+    def rows(self, kept: np.ndarray | slice) -> "Measured":
         return Measured(*(field[kept] for field in self))
 
     def scaled(self, log_size: np.ndarray) -> "Measured":
@@ -86,8 +97,25 @@ class Usage(NamedTuple):
         isoform, rest = (np.log(total) - np.logaddexp(0, sign * log_odds) for sign in (-1, 1))
         return self.isoform.error(isoform - self.isoform.log_length) + self.rest.error(rest - self.rest.log_length)
 
-    def rows(self, kept: np.ndarray) -> "Usage":
+    def score(self, truth: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `Measured.score`, given each library's fragments of the gene."""
+        count, rest = (side.fragments / side.overdispersion for side in self)
+        return binomial_score(count, count + rest, truth + self.isoform.log_length - self.rest.log_length, variance)
+
+    def rows(self, kept: np.ndarray | slice) -> "Usage":
         return Usage(self.isoform.rows(kept), self.rest.rows(kept))
+
+    def scaled(self, log_size: np.ndarray) -> "Usage":
+        return self._replace(isoform=self.isoform.scaled(log_size))
+
+    @property
+    def is_zero(self) -> np.ndarray:
+        """On one side alone."""
+        return self.isoform.is_zero ^ self.rest.is_zero
+
+    @property
+    def overdispersion(self) -> np.ndarray:
+        return self.isoform.overdispersion
 
 
 def _overdispersion(excess: np.ndarray, fragments: np.ndarray) -> np.ndarray:
@@ -158,6 +186,13 @@ def is_testable(measured: Measured | Usage) -> np.ndarray:
     fragments = measured.fragments
     beyond_greatest = fragments.sum(axis=1) - fragments.max(axis=1)
     return (fragments.sum(axis=1) >= max(MIN_FRAGMENTS, fragments.shape[1] / 2)) & (beyond_greatest >= 1)
+
+
+def well_measured(measured: Measured | Usage) -> np.ndarray:
+    """Up to `PILOT_ROWS` rows, from the deeper half unless they are few."""
+    depth = measured.fragments.mean(axis=1) / measured.overdispersion[:, 0]
+    deep = np.sort(np.argsort(-depth, kind="stable")[: max(len(depth) // 2, FEW_ROWS)])
+    return deep[evenly(len(deep), PILOT_ROWS)]
 
 
 def gene_index(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:

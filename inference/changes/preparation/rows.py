@@ -1,4 +1,4 @@
-"""Each row's log expression as it would be at one depth, and as the default model takes it."""
+"""Each row's log counts as they would be at one depth, for the methods that take log expression."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,16 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from inference.changes.preparation.least_squares import regress
 from inference.changes.preparation.measurements import Measured, Usage
-from inference.engines.padding import pad_libraries
-from models.arrays import Contrast
 
-CELLS = 1 << 20  # of the rows' covariance matrices, at a time
 MIN_VARIANCE = 1e-5
 PRIOR_DEGREES = 4  # that draw a first estimate of a row's variance towards the usual one
 NEWTON_STEPS, LONGEST_STEP, MIN_SLOPE = 3, 2.0, 0.3  # of the fit with no effect
-SIGHTED = 0.5  # of a typical library's slope: with as much, a library gives a whole degree of freedom
 NEGLIGIBLE_ERROR = 0.05  # that of 20 fragments, with which the log of a count has no excess
 CACHED_CELLS = 1 << 15  # of a block of rows, which then stays in a core's cache
 MIN_SD = 0.2  # between the nodes from which a slope is found; closer ones would show the rounding of a table
@@ -27,8 +22,6 @@ class Rows(NamedTuple):
     values: np.ndarray
     error: np.ndarray
     variance: np.ndarray  # (row, 1) a first estimate
-    level: np.ndarray  # (row,)
-    degrees: np.ndarray  # (row,) of freedom
 
 
 def _first_variance(values: np.ndarray, error: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -62,19 +55,11 @@ def _response(measured: Measured | Usage, truth: np.ndarray, sd: np.ndarray) -> 
     return (low + high) / 2, (high - low) / (2 * sd)
 
 
-def _at_one_depth(
-    measured: Measured | Usage, variance: np.ndarray, nuisance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What to add to each value (row, library) for a typical library's excess in place of its own; and its blindness.
-
-    That is 1 where a value hardly follows the truth, for want of fragments, and so shows nothing of a row's variance.
-    """
+def _to_one_depth(measured: Measured | Usage, variance: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """What to add to each value (row, library) for a typical library's excess in place of its own."""
     sd = np.sqrt(variance).clip(MIN_SD)
     truth = _null_fit(measured, sd, nuisance)
-    (mean, slope), (typical, typical_slope) = (
-        _response(version, truth, sd) for version in (measured, measured.typical())
-    )
-    return typical - mean, (1 - slope / (SIGHTED * typical_slope + 1e-9)).clip(0, 1) * (typical_slope > 0)
+    return _response(measured.typical(), truth, sd)[0] - _response(measured, truth, sd)[0]
 
 
 def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np.ndarray], np.ndarray]) -> Rows:
@@ -88,38 +73,9 @@ def prepare(measured: Measured | Usage, design: np.ndarray, adjust: Callable[[np
     hat = design @ np.linalg.pinv(design)
     error = measured.error(values @ hat)
     variance = _first_variance(values, error, design)
-    degrees = np.full(len(values), len(design) - design.shape[1], float)
     nuisance = orth(design[:, :-1] if design.shape[1] > 1 else design)  # one group has no effect to leave out
     small = np.flatnonzero(error.max(axis=1) > NEGLIGIBLE_ERROR)
     for rows in np.array_split(small, len(small) * len(design) // CACHED_CELLS + 1):
-        shift, blindness = _at_one_depth(measured.rows(rows), variance[rows], nuisance)
-        values[rows] += shift
-        degrees[rows] -= blindness @ (1 - np.diag(hat))
+        values[rows] += _to_one_depth(measured.rows(rows), variance[rows], nuisance)
     values = adjust(values)
-    depth = measured.fragments.mean(axis=1)
-    level = np.searchsorted(np.sort(depth), depth) / len(depth)
-    return Rows(values, error, _first_variance(values, error, design), level, degrees.clip(1))
-
-
-def with_noisier_estimate(rows: Contrast, factor: np.ndarray | float) -> Contrast:
-    """The same estimates and residuals, with the variance of each estimate times a `factor` (row, 1)."""
-    lost = rows.treatment * np.float32(1 - factor**-0.5)
-    return rows._replace(values=rows.values - lost * rows.least_squares()[0][:, None], treatment=rows.treatment - lost)
-
-
-def contrast(rows: Rows, design: np.ndarray, added_variance: float = 0.0) -> Contrast:
-    """With all but the design's last column regressed out. `added_variance` is that of the normalisation."""
-    weights = 1 / (rows.variance + rows.error)
-    values, treatment = np.empty((2, *weights.shape), np.float32)
-    size = max(CELLS // design.shape[1] ** 2, 1)
-    for part in (slice(at, at + size) for at in range(0, len(weights), size)):
-        fitted = regress(rows.values[part], weights[part], design)
-        uncertainty = fitted.covariance[:, -1:, -1]
-        # The last column, less its regression on the others; and shortened, to widen the estimate by what is added.
-        treatment[part] = fitted.covariance[:, -1] @ design.T / np.sqrt(uncertainty * (uncertainty + added_variance))
-        values[part] = (
-            rows.values[part] - fitted.coefficients @ design.T + treatment[part] * fitted.coefficients[:, -1:]
-        )
-    assumed = 1 / weights.mean(axis=1, keepdims=True)
-    by_library = map(pad_libraries, (values, treatment, (weights * assumed).astype(np.float32)))
-    return Contrast(*by_library, *np.array([(assumed - rows.variance)[:, 0], rows.degrees, rows.level], np.float32))
+    return Rows(values, error, _first_variance(values, error, design))

@@ -1,0 +1,1 @@
+"""The steps of the default model of change. Start at `pipeline.py`."""
