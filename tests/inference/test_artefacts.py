@@ -144,7 +144,7 @@ def test_a_strange_window_does_not_overrule_the_junction_reads(tmp_path):
         lines += pairs(name, isoforms[name][1], len(bases_of(isoforms[name][1])) - 199, rng)
     lines += pairs("repeat", [(402_050, 402_750)], 4000, rng)
     heavy, light = (
-        fit(tmp_path, [lines], isoforms, priors=priors).pooled.share[0, -2] for priors in ({}, {"strange": 0})
+        fit(tmp_path, [lines], isoforms, priors=priors, draws=0).pooled.share[0, -2] for priors in ({}, {"strange": 0})
     )
     assert abs(heavy - 0.5) < 0.05 and light > 0.6
 

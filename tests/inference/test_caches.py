@@ -42,7 +42,8 @@ def test_a_cold_cache_keeps_each_model_apart_and_survives_truncation(tmp_path, m
     counts, sheet, _ = count_study(np.random.default_rng(0), genes=200)
 
     def effects():
-        return compare(counts=counts, samples=sheet).genes.log2_effect[counts.index]
+        genes = compare(counts=counts, samples=sheet).genes
+        return (genes.probability * genes.log2_effect)[counts.index]
 
     with monkeypatch.context() as patch:
         patch.setattr(expression, "scaled_inverse_chi2", lambda degrees, scale: dist.InverseGamma(degrees, 2.0))

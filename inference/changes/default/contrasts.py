@@ -10,11 +10,11 @@ from scipy.special import expit
 from inference.changes.default.noise import learn_noise
 from inference.changes.default.regression import Layout, Regression, block_sums
 from inference.changes.default.rows import Noise, Rows, fit_rows, settled_rows
+from inference.changes.default.summary import summarise
 from inference.changes.effects import log_student
 from inference.changes.formulas.design import Design
 from inference.changes.preparation.measurements import Measured, Usage, well_measured
 from inference.changes.preparation.normalisation import peak_sizes
-from inference.engines.padding import pad_libraries
 from models.arrays import Contrast
 
 CELLS = 1 << 17  # rows times libraries times coefficients at a time, which then stay in a core's cache
@@ -77,67 +77,11 @@ def _directions(fit: Regression, design: Design, layout: Layout) -> np.ndarray:
     return np.c_[design.weights @ layout.columns, -design.weights @ basis.T @ aligned]
 
 
-def _as_chi2(squares: np.ndarray, freedom: np.ndarray, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Satterthwaite's approximation: each term's square and degrees in the chi^2 nearest to their weighted sum."""
-    scale = importance * (np.vecdot(importance, freedom) / (np.vecdot(importance**2, freedom) + 1e-300))[:, None]
-    return scale * squares, scale * freedom
-
-
-def _contrast(rows: Rows, fit: Regression, direction: np.ndarray, layout: Layout, noise: Noise) -> Contrast:
-    """For one `direction` (row, coefficient) in each row. Variances are taken as linear in the row's own."""
-    unexplained, variance, response = rows.unexplained(noise), rows.variance[:, 0], np.matvec(fit.covariance, direction)
-    total, pattern = np.vecdot(response, direction), response @ fit.regressors.T
-    # The part of each residual's variance that is the row's own. Loadings have shown some more of it.
-    own, squares, freedom = 1 - fit.weights * unexplained, fit.squares, fit.freedom
-    columns = layout.columns.shape[1]
-    loadings = (fit.coefficients[:, columns:] ** 2).sum(axis=1) / variance
-    shown = noise.factors.shape[1] - np.linalg.trace(fit.covariance[:, columns:, columns:]) / variance
-    part = freedom / freedom.sum(axis=1, keepdims=True)
-    squares, freedom, importance = squares + part * loadings[:, None], freedom + part * shown[:, None], own
-
-    influence = fit.weights * pattern
-    if (block := layout.block) is not None:
-        precision = block_sums(fit.weights, block)
-        mean_pattern = block_sums(influence, block) / precision
-        influence -= fit.weights * (mean_pattern * (1 - fit.block_weights / precision))[:, block]
-    if layout.is_random and block is not None:
-        # Subjects' means and the libraries about them each count as far as the estimate rests on them.
-        between = (np.vecdot(fit.block_weights, mean_pattern**2) / total).clip(0, 1)[:, None]
-        of_means = 1 - fit.block_weights * block_sums(fit.weights**2 * unexplained, block) / precision**2
-        strata = [(1 - between, own, freedom), (between, of_means, fit.block_freedom)]
-        importance = np.hstack([share * u / (u * f + 1e-30).sum(axis=1, keepdims=True) for share, u, f in strata])
-        own, squares, freedom = (
-            np.c_[own, of_means],
-            np.c_[squares, fit.block_squares],
-            np.c_[freedom, fit.block_freedom],
-        )
-        sharing = (block_sums(influence, block) ** 2).sum(axis=1) / (influence**2).sum(axis=1)
-        variance = variance + rows.subject_variance[:, 0] * sharing
-    squares, freedom = _as_chi2(squares, freedom, importance)
-    scatter = variance * freedom.sum(axis=1) / np.vecdot(freedom, own)
-    if layout.is_random and block is not None:
-        squares, freedom = (
-            each[:, : len(block)] + (each[:, len(block) :] / np.bincount(block))[:, block]
-            for each in (squares, freedom)
-        )
-
-    measurement = np.vecdot(influence**2, unexplained)
-    information = variance / np.maximum(total - measurement, 1e-9 * total)
-    return Contrast(
-        estimate=np.vecdot(direction, fit.coefficients),
-        information=information,
-        error=measurement * information,
-        residuals=pad_libraries(np.sign(fit.residuals) * np.sqrt(squares * scatter[:, None])),
-        degrees=pad_libraries(freedom),
-        residual_error=(scatter - variance).clip(0),
-    )
-
-
 def _estimates(rows: Rows, fit: Regression, directions: np.ndarray, layout: Layout, noise: Noise) -> Estimates:
     comparisons = fit.coefficients @ directions.T
     variances = np.vecdot(directions @ fit.covariance, directions)
     scores = comparisons**2 / variances
-    contrast = _contrast(rows, fit, directions[clearest := scores.argmax(axis=1)], layout, noise)
+    contrast = summarise(rows, fit, directions[clearest := scores.argmax(axis=1)], layout, noise)
 
     basis = orth(directions.T, 1e-9)
     joint = fit.coefficients @ basis

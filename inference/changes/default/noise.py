@@ -101,9 +101,9 @@ def _factors(rows: Rows, layout: Layout, noise: Noise, most: int) -> np.ndarray:
 
 
 def _dropout(measured: Measured | Usage, layout: Layout) -> float:
-    """How often a count is 0 where the others of its group have at least `MANY_FRAGMENTS` to expect of it."""
+    """How often a count is 0 where its replicates lead one to expect `MANY_FRAGMENTS`."""
     is_zero, values = measured.is_zero, measured.values
-    fellows = (layout.group[:, None] == layout.group) & ~np.eye(len(layout.group), dtype=bool)
+    fellows = (layout.replicates[:, None] == layout.replicates) & ~np.eye(len(layout.replicates), dtype=bool)
     seen = ~is_zero @ fellows.astype(float)
     is_expected = (seen > 0) & (measured.error((values * ~is_zero) @ fellows / seen.clip(1)) < 1 / MANY_FRAGMENTS)
     return min(

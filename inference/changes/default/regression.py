@@ -26,7 +26,8 @@ class Layout(NamedTuple):
     columns: np.ndarray  # X (library, column), orthogonal and of unit size. The first is 1, unless blocks are fixed
     block: np.ndarray | None  # (library,)
     is_random: bool
-    group: np.ndarray  # (library,) the samples with the same labels in all that is tested
+    group: np.ndarray  # (library,) numbers the samples with the same labels in all that is tested
+    replicates: np.ndarray  # and those with the same in every column that has few levels
 
     @property
     def has_intercept(self) -> bool:
@@ -72,19 +73,25 @@ def _fixed_blocks(designs: list[Design]) -> np.ndarray | None:
     return None
 
 
+def _numbered(covariates: pd.DataFrame) -> np.ndarray:
+    """Samples by their combination of labels."""
+    labels = np.c_[np.zeros(len(covariates)), covariates.select_dtypes("category")].astype(str)
+    return np.unique(labels, axis=0, return_inverse=True)[1]
+
+
 def make_layout(designs: list[Design]) -> Layout:
     design, libraries = designs[0], len(designs[0].matrix)
     is_random = design.subject is not None
     block = _fixed_blocks(designs) if design.subject is None else pd.factorize(design.subject)[0]
     tested = design.covariates[list(dict.fromkeys(name for each in designs for name in each.question.columns))]
-    group = np.unique(tested.select_dtypes("category").assign(_=0).to_numpy(str), axis=0, return_inverse=True)[1]
+    few = design.covariates.loc[:, (design.covariates.nunique() < MANY_LEVELS) | design.covariates.columns.isin(tested)]
 
     matrix = pd.DataFrame(orth(design.matrix))
     has_intercept = block is None or is_random
     varying = matrix - matrix.groupby(np.zeros(libraries) if has_intercept else block).transform("mean")
     basis, strengths, _ = np.linalg.svd(varying, full_matrices=False)
     columns = np.c_[np.ones((libraries, int(has_intercept))), basis[:, strengths > 1e-6] * libraries**0.5]
-    return Layout(columns, block, is_random, group)
+    return Layout(columns, block, is_random, _numbered(tested), _numbered(few))
 
 
 def block_sums(values: np.ndarray, block: np.ndarray) -> np.ndarray:
